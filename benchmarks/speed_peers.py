@@ -59,6 +59,8 @@ class StableBaselines:
             env = VecNormalize(env, norm_obs=normalize[0], norm_reward=normalize[1])
         if settings.pop("double", False):
             raise ValueError("The peers have no Double Q.")
+        # Stable-Baselines3 always takes the Huber loss, and SBX the squared error.
+        settings.pop("loss", None)
         if std := settings.pop("noise_std", None):
             zeros = np.zeros(env.action_space.shape)
             settings["action_noise"] = NormalActionNoise(zeros, zeros + std)

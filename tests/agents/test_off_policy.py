@@ -65,6 +65,27 @@ def test_a_hard_target_is_copied_when_due_and_rests_between():
             np.testing.assert_array_equal(flat(agent.model.weights), expected)
 
 
+def test_sharing_the_target_network_s_pass_changes_no_step():
+    class OneByOne(tfrl.DQN):
+        def learn(self, sample, knobs, seed):
+            assert sample.next_target is None
+            return super().learn(sample, knobs, seed)
+
+    settings = {"hidden": (8,), "batch_size": 1024, "learning_starts": 0, "learning_rate": 0.05}
+    settings |= {"train_every": 16, "gradient_steps": 6, "target_update_every": 32}
+    settings |= {"normalize_observations": True, "quantiles": 3, "optimizer": "sgd"}
+    with tfrl.make_env(Awkward, num_envs=32) as env:
+        grouped, plain = (kind(env.spaces, **settings) for kind in (tfrl.DQN, OneByOne))
+        trainer = tfrl.Trainer(grouped, env)
+        assert grouped._group_size() == 3
+        for _ in range(3):
+            batch = trainer.collect()
+            metrics = grouped.train_on_batch(batch)
+            assert metrics == pytest.approx(plain.train_on_batch(batch), rel=1e-3)
+    assert steps_taken(grouped.optimizer) == 3 * 2 * 6
+    np.testing.assert_allclose(trainable(grouped), trainable(plain), atol=1e-4)
+
+
 def test_a_soft_target_moves_by_tau():
     agent = eager_agent("dqn", tau=0.25, learning_rate=0.1, **ONE_STEP)
     before = trainable(agent)

@@ -6,8 +6,8 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.agents.probes import batch_of, eager_agent, trainable, zeroed
-from tfrl.agents.optimization import GradientGuard, Optimizer
+from tests.agents.probes import batch_of, eager_agent, flat, trainable, zeroed
+from tfrl.agents.optimization import GradientGuard, Optimizer, Target, make_keras_optimizer
 from tfrl.configs.algorithms import A2CConfig
 
 OPTIMIZERS = {
@@ -39,6 +39,26 @@ def test_a_step_that_is_not_taken_moves_no_weight(name, why):
     assert (np.abs(before) < [1, 2]).all()
     np.testing.assert_array_equal(step(1.0, True) if why == "skipped" else step(np.nan), before)
     assert (guard.culprit >= 0) == (why == "not finite")
+
+
+@pytest.mark.parametrize("name", ["adam", "rmsprop"])
+def test_small_and_large_weights_step_as_keras_steps_them(name):
+    values = [np.random.default_rng(0).normal(size=n) for n in (3, (200, 100), (), (2, 2))]
+    ours, theirs = ([keras.Variable(v, dtype="float32") for v in values] for _ in range(2))
+    config = A2CConfig(optimizer=name, learning_rate=0.1, max_grad_norm=None)
+    optimizer = Optimizer(config, ours, GradientGuard(), "the loss")
+    reference, target = make_keras_optimizer(config), Target(ours)
+    for _ in range(3):
+        with tf.GradientTape() as tape:
+            loss = sum(tf.reduce_sum(tf.square(weight)) for weight in ours)
+        norm = optimizer.minimize(tape, loss, {"learning_rate": tf.constant(0.1)})
+        assert float(norm) == pytest.approx(2 * np.linalg.norm(flat(theirs)), rel=1e-4)
+        reference.apply([2 * weight for weight in theirs], theirs)
+    np.testing.assert_allclose(flat(ours), flat(theirs), atol=1e-5)
+    target.follow(0.25)
+    expected = 0.75 * np.concatenate(values, axis=None) + 0.25 * flat(ours)
+    with target.active():
+        np.testing.assert_allclose(flat(ours), expected, atol=1e-5)
 
 
 def test_momentum_works_and_rests_in_compiled_code():

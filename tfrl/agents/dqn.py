@@ -1,5 +1,7 @@
 """Deep Q-learning from replay."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from tfrl.agents.compiled import Knobs
@@ -10,7 +12,11 @@ from tfrl.data.batch import Batch
 from tfrl.data.replay import Transitions
 from tfrl.models.q import QModel
 from tfrl.ops import losses
-from tfrl.ops.control import Metrics
+from tfrl.ops.control import Metrics, fold, merge_leading, repeat, scan
+from tfrl.spaces.layout import map_structure
+
+# Limits on the observations that the target network takes at once.
+_MOST_ROWS, _MOST_INPUTS = 4096, 2**17
 
 
 class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
@@ -38,7 +44,9 @@ class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
         self, sample: Transitions, knobs: Knobs, seed: tf.Tensor
     ) -> tuple[Metrics, tf.Tensor]:
         config = self.config
-        future = self.bootstrap(sample.next_observation, sample.next_action_mask)
+        future = self.bootstrap(
+            sample.next_observation, sample.next_action_mask, sample.next_target
+        )
         target = sample.reward[:, None] + sample.discount[:, None] * future
         with tf.GradientTape() as tape:
             quantiles = self.model.quantiles(sample.observation, training=True)
@@ -52,3 +60,36 @@ class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
         norm = self.descend(tape, loss, knobs)
         q_value = tf.reduce_mean(taken) * self.model.value_scale
         return {"q_loss": loss, "q_value": q_value, "grad_norm": norm}, tf.abs(error)
+
+    def _gradient_steps(self, count: tf.Tensor, knobs: Knobs, seed: tf.Tensor) -> Metrics:
+        """Makes the same steps in groups, with one pass of the target network for each group."""
+        size = self._group_size()
+        if size == 1:
+            return super()._gradient_steps(count, knobs, seed)
+
+        def draw(_: Any, number: tf.Tensor) -> tuple[Any, dict[str, Any]]:
+            fields = self._draw(knobs, fold(seed, number))._asdict()
+            return (), {name: part for name, part in fields.items() if part is not None}
+
+        def group(number: tf.Tensor) -> Metrics:
+            numbers = number * size + tf.range(size)
+            _, drawn = scan(draw, (), numbers)
+            target = self.target_quantiles(map_structure(merge_leading, drawn["next_observation"]))
+            drawn["next_target"] = tf.reshape(target, [size, -1, *target.shape[1:]])
+
+            def step(row: tf.Tensor) -> Metrics:
+                own = map_structure(lambda part: tf.gather(part, row), drawn)
+                sample = Transitions(**dict.fromkeys(Transitions._fields) | own)
+                return self._learn_sample(sample, knobs, fold(seed, numbers[row]))
+
+            return repeat(step, size)
+
+        return repeat(group, count // size)
+
+    def _group_size(self) -> int:
+        config = self.config
+        if config.prioritized or config.tau is not None or type(self).learn is not DQN.learn:
+            return 1  # A step may change what the next one draws, or its target.
+        inputs = sum(leaf.size for leaf in self.spaces.observation_layout.leaves)
+        most = max(1, min(_MOST_ROWS, _MOST_INPUTS // inputs) // config.batch_size)
+        return max(size for size in range(1, most + 1) if config.gradient_steps % size == 0)

@@ -61,15 +61,22 @@ class OffPolicyAgent(Agent[ConfigT, ModelT]):
             metrics, error = self.learn(logged_transitions(batch), knobs, seed)
             return metrics | {"td_error": tf.reduce_mean(error)}
         self.replay.push(batch)
+        due = tf.cast(knobs["gradient_steps"], tf.int32)
+        return self._gradient_steps(tf.where(self.replay.size() > 0, due, 0), knobs, seed)
 
+    def _gradient_steps(self, count: tf.Tensor, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         def step(number: tf.Tensor) -> Metrics:
             own = fold(seed, number)
-            sample = self.replay.sample(self.config.batch_size, seed=own, beta=knobs["_beta"])
-            sample = sample._replace(reward=self.scaled(sample.reward))
-            metrics, error = self.learn(sample, knobs, fold(own, 0))
-            if self.config.prioritized:
-                self.replay.update_priorities(sample.index, error)
-            return metrics | {"td_error": tf.reduce_mean(error) * self.model.value_scale}
+            return self._learn_sample(self._draw(knobs, own), knobs, own)
 
-        due = tf.cast(knobs["gradient_steps"], tf.int32)
-        return repeat(step, tf.where(self.replay.size() > 0, due, 0))
+        return repeat(step, count)
+
+    def _draw(self, knobs: Knobs, seed: tf.Tensor) -> Transitions:
+        sample = self.replay.sample(self.config.batch_size, seed=seed, beta=knobs["_beta"])
+        return sample._replace(reward=self.scaled(sample.reward))
+
+    def _learn_sample(self, sample: Transitions, knobs: Knobs, seed: tf.Tensor) -> Metrics:
+        metrics, error = self.learn(sample, knobs, fold(seed, 0))
+        if self.config.prioritized:
+            self.replay.update_priorities(sample.index, error)
+        return metrics | {"td_error": tf.reduce_mean(error) * self.model.value_scale}

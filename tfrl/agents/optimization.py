@@ -21,6 +21,21 @@ _DEFAULTS: dict[str, dict[str, Any]] = {"rmsprop": {"rho": 0.99, "epsilon": 1e-1
 _MOST_FLAT = 16_384
 
 
+def _smallest(weights: Sequence[keras.Variable]) -> list[bool]:
+    """Marks those to keep as one vector: an operation on each costs more than its arithmetic."""
+    sizes = np.array([math.prod(weight.shape) for weight in weights], int)
+    order = np.argsort(sizes, kind="stable")
+    marked = np.zeros(len(sizes), bool)
+    marked[order] = np.cumsum(sizes[order]) <= _MOST_FLAT
+    return (marked & (marked.sum() > 1)).tolist()
+
+
+def _part(items: Sequence[Any], marks: Sequence[bool]) -> tuple[list[Any], list[Any]]:
+    """The marked items, and the others."""
+    pairs = list(zip(items, marks, strict=True))
+    return [item for item, mark in pairs if mark], [item for item, mark in pairs if not mark]
+
+
 def optimizer_settings(optimizer: keras.Optimizer) -> dict[str, Any]:
     """A Keras optimiser as settings, so that a run can store it."""
     options = optimizer.get_config()
@@ -73,7 +88,7 @@ class GradientGuard:
         earlier = tf.convert_to_tensor(self.culprit)
         culprit = tf.cond(
             (earlier < 0) & ~tf.math.is_finite(norm),
-            lambda: tf.reduce_min(tf.where(tf.math.is_finite(squares), owners[-1], owners)),
+            lambda: tf.reduce_min(tf.where(tf.math.is_finite(squares), owners.max(), owners)),
             lambda: earlier,
         )
         self.culprit.assign(culprit)
@@ -83,8 +98,7 @@ class GradientGuard:
 class Optimizer:
     """A Keras optimiser for some weights, with clipping by global norm and the guard.
 
-    In a small network each operation costs more than its arithmetic. There, an optimiser that
-    treats every element alike works on one flat vector instead of on each weight.
+    An optimiser that treats every element alike steps the small weights as one flat vector.
     """
 
     def __init__(
@@ -97,13 +111,15 @@ class Optimizer:
         self.weights = list(variables)
         self.keras = make_keras_optimizer(config)
         self._max_norm = config.max_grad_norm
-        self._guard, self._owners = guard, guard.enrol(loss_name, variables)
-        self._step: keras.Variable | None = None
-        sizes = [math.prod(weight.shape) for weight in self.weights]
-        if len(sizes) > 1 and sum(sizes) <= _MOST_FLAT and self._is_elementwise():
-            self._step = keras.Variable(np.zeros(sum(sizes), np.float32), name="step")
-            self._owners = np.repeat(self._owners, sizes)
-        self.keras.build(self.weights if self._step is None else [self._step])
+        self._guard = guard
+        self._is_flat = _smallest(variables) if self._is_elementwise() else [False] * len(variables)
+        self._flat, self._stepped = _part(self.weights, self._is_flat)
+        sizes = [math.prod(weight.shape) for weight in self._flat]
+        flat, apart = _part(guard.enrol(loss_name, variables).tolist(), self._is_flat)
+        self._owners = np.concatenate([apart, np.repeat(flat, sizes)]).astype(np.int64)
+        if self._flat:
+            self._stepped.append(keras.Variable(np.zeros(sum(sizes), np.float32), name="step"))
+        self.keras.build(self._stepped)
 
     def minimize(
         self, tape: tf.GradientTape, loss: tf.Tensor, knobs: Mapping[str, Any], skip: Any = False
@@ -112,13 +128,12 @@ class Optimizer:
 
         Where the boolean `skip` holds, the weights stay as they are.
         """
-        gradients = dense_gradients(tape, loss, self.weights)
-        if self._step is None:
-            squares = tf.stack([tf.reduce_sum(tf.square(gradient)) for gradient in gradients])
-        else:
-            gradients = [flatten(gradients)]
-            squares = tf.square(gradients[0])
-        norm, safe = self._guard.check(squares, self._owners)
+        flat, gradients = _part(dense_gradients(tape, loss, self.weights), self._is_flat)
+        squares = [tf.reduce_sum(tf.square(gradient)) for gradient in gradients]
+        if flat:
+            gradients.append(flatten(flat))
+            squares.append(tf.square(gradients[-1]))
+        norm, safe = self._guard.check(flatten(squares), self._owners)
         safe &= tf.logical_not(skip)
         if self._max_norm is not None:
             shrink = self._max_norm / tf.maximum(norm, self._max_norm)
@@ -138,13 +153,14 @@ class Optimizer:
         return kind in (stock.Adam, stock.AdamW, stock.RMSprop, stock.SGD) and not coasts
 
     def _apply(self, gradients: list[tf.Tensor]) -> None:
-        if self._step is None:
-            self.keras.apply(gradients, self.weights)
+        if not self._flat:
+            self.keras.apply(gradients, self._stepped)
             return
-        self._step.assign(tf.zeros(self._step.shape))
-        self.keras.apply(gradients, [self._step])
-        for weight, step in zip(self.weights, unflatten(self._step, self.weights), strict=True):
-            weight.assign_add(step)
+        step = self._stepped[-1]
+        step.assign(tf.zeros(step.shape))
+        self.keras.apply(gradients, self._stepped)
+        for weight, own in zip(self._flat, unflatten(step, self._flat), strict=True):
+            weight.assign_add(own)
 
     def _is_elementwise(self) -> bool:
         """Whether a step depends on each element's own gradients alone."""
@@ -162,14 +178,22 @@ class Target:
     """A trailing copy of some of a model's weights."""
 
     def __init__(self, weights: Sequence[keras.Variable]) -> None:
-        self._weights = [weight for weight in weights if weight.dtype == "float32"]
-        self.variables = [tf.Variable(weight.value, trainable=False) for weight in self._weights]
+        weights = [weight for weight in weights if weight.dtype == "float32"]
+        self._flat, self._apart = _part(weights, _smallest(weights))
+        self.variables = [tf.Variable(value, trainable=False) for value in self._live()]
 
     def active(self) -> keras.StatelessScope:
         """A scope in which the model computes with the copy."""
-        return with_values(self._weights, self.variables)
+        values = self.variables[: len(self._apart)]
+        if self._flat:
+            values += unflatten(self.variables[-1], self._flat)
+        return with_values([*self._apart, *self._flat], values)
 
     def follow(self, share: Any) -> None:
         """`copy = share * weights + (1 - share) * copy`."""
-        for copy, weight in zip(self.variables, self._weights, strict=True):
-            copy.assign(share * tf.convert_to_tensor(weight) + (1 - share) * copy)
+        for copy, value in zip(self.variables, self._live(), strict=True):
+            copy.assign(share * value + (1 - share) * copy)
+
+    def _live(self) -> list[tf.Tensor]:
+        values = [tf.convert_to_tensor(weight) for weight in self._apart]
+        return [*values, flatten(self._flat)] if self._flat else values

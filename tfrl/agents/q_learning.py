@@ -61,13 +61,20 @@ class QLearningAgent(Agent[ConfigT, QModel]):
             self.target.follow(self.config.tau)
         return norm
 
-    def bootstrap(self, observation: Any, mask: tf.Tensor | None) -> tf.Tensor:
-        """The target network's quantiles `[B, K]` of the best allowed action.
+    def target_quantiles(self, observation: Any) -> tf.Tensor:
+        """`[B, n, K]`."""
+        with self.target.active():
+            return self.model.quantiles(observation)
+
+    def bootstrap(
+        self, observation: Any, mask: tf.Tensor | None, quantiles: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """The `target_quantiles` `[B, K]` of the best allowed action.
 
         With `double`, the online network picks it. Van Hasselt et al. 2016, arXiv:1509.06461.
         """
-        with self.target.active():
-            quantiles = self.model.quantiles(observation)
+        if quantiles is None:
+            quantiles = self.target_quantiles(observation)
         q = (
             self.model.q_values(observation)
             if self.config.double

@@ -21,6 +21,7 @@ class Transitions(NamedTuple):
 
     `reward` sums up to `n_step` discounted rewards; `discount` is gamma to the power of their
     number, or 0 after termination; `weight` is the importance weight; `index` is for priorities.
+    `next_target` is the target network's output there, if the agent has computed it already.
     """
 
     observation: Any
@@ -32,6 +33,7 @@ class Transitions(NamedTuple):
     next_action_mask: tf.Tensor | None
     weight: tf.Tensor
     index: tf.Tensor
+    next_target: tf.Tensor | None = None
 
 
 def require_memory(size: float, capacity: int) -> None:
