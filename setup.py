@@ -39,7 +39,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["tfrl", "tfrl.*"]),
-    package_data={"tfrl": ["py.typed", "configs/presets/*.toml"]},
+    package_data={"": ["*.pyi"], "tfrl": ["py.typed", "configs/presets/*.toml"]},
     install_requires=[
         "absl-py>=2.5",
         f"ai-edge-litert>=2.4; {LITERT_HAS_WHEELS}",
@@ -47,6 +47,7 @@ setup(
         "filelock>=4.7",
         "gymnasium>=1.4",
         "keras>=3.16",
+        "lazy-loader>=0.6",
         "matplotlib>=3.11",
         "numpy>=2.4",
         "psutil>=7.2",

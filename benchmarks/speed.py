@@ -4,11 +4,11 @@ benchmarks/install_peers.sh          # once: creates .peers
 python -m benchmarks.speed [--cases='ppo-*,a2c'] [--peers=.peers]
 python -m benchmarks.speed --table
 
-Each library has one process. A case is built and warmed up in each; then the libraries take turns
-at timed slices, and the median slice counts. A peer runs on one thread or on all cores, whichever
-was faster in its warm-up; tfrl runs as `tfrl train` sets TensorFlow up. Run this on an idle
-machine. Results replace those in speed.json and in the README's chart. With all cases, the cold
-command of cold_start.py is timed too.
+Each library builds and warms up a case in a fresh process, so nothing is compiled yet. Then they
+take turns at timed slices, and the median slice counts. A peer runs on one thread or on all cores,
+whichever was faster in its warm-up; tfrl runs as `tfrl train` sets TensorFlow up. Run this on an
+idle machine. Results replace those in speed.json and in the README's chart. With all cases, the
+cold command of cold_start.py is timed too.
 """
 
 import argparse
@@ -84,7 +84,9 @@ def compare(name: str, workers: list[Worker], rounds: int, seconds: float, short
         worker.ask(close=True)
         slices = " ".join(f"{rate:,.0f}" for rate in rates[worker.library])
         threads = starts[worker.library]["threads"] or "default"
-        print(f"  {name}, {worker.library}, threads {threads}: {slices}", file=sys.stderr)
+        library = f"{NAMES[worker.library]} {worker.version}"
+        about = f"imports in {worker.import_seconds:.1f} s, threads {threads}"
+        print(f"  {name}, {library}, {about}: {slices}", file=sys.stderr)
     first = {library: round(start["first_update_seconds"], 2) for library, start in starts.items()}
     return {"rates": rates, "first_update_seconds": first, "bound": bound(case)}
 
@@ -117,28 +119,21 @@ def main() -> None:
         if not (matches := fnmatch.filter(CASES, pattern)):
             parser.error(f"no case matches {pattern!r}; cases: {', '.join(CASES)}")
         cases += [name for name in matches if name not in cases]
-    peers = [] if arguments.no_peers else sorted({p for name in cases for p in CASES[name].peers})
     python = arguments.peers.absolute() / "bin" / "python"
-    if peers and not python.exists():
+    if not (arguments.no_peers or python.exists()):
         parser.error(f"{python} does not exist; run benchmarks/install_peers.sh")
-    with contextlib.ExitStack() as stack:
-        # TensorFlow reads its variables once in the life of a process.
-        needs = {name: () if arguments.as_library else variables_for(name) for name in cases}
-        ours = {own: Worker("tfrl", sys.executable, own) for own in set(needs.values())}
-        workers = {library: Worker(library, python) for library in peers}
-        for worker in (*ours.values(), *workers.values()):
-            stack.enter_context(worker)
-            library = f"{NAMES[worker.library]} {worker.version}"
-            print(f"- {library}: imports in {worker.import_seconds:.1f} s")
-        print(f"\n{speed_report.HEADER}")
-        for name in cases:
-            others = [workers[key] for key in CASES[name].peers if key in workers]
-            chosen = [ours[needs[name]], *others]
-            result = compare(name, chosen, arguments.rounds, arguments.seconds, arguments.short)
-            print(speed_report.row(name, result), flush=True)
-            if others and not (arguments.short or arguments.as_library):
-                save(name, result)
-    if arguments.cases == "*" and peers:
+    print(speed_report.HEADER)
+    for name in cases:
+        with contextlib.ExitStack() as stack:
+            variables = () if arguments.as_library else variables_for(name)
+            workers = [stack.enter_context(Worker("tfrl", sys.executable, variables))]
+            for library in () if arguments.no_peers else CASES[name].peers:
+                workers.append(stack.enter_context(Worker(library, python)))
+            result = compare(name, workers, arguments.rounds, arguments.seconds, arguments.short)
+        print(speed_report.row(name, result), flush=True)
+        if not (arguments.no_peers or arguments.short or arguments.as_library):
+            save(name, result)
+    if arguments.cases == "*" and not arguments.no_peers:
         cold_start.compare(python, seeds=(0, 1, 2))
 
 

@@ -18,7 +18,7 @@ import gymnasium as gym
 import tfrl
 from tfrl.scale.cluster import ray_session
 from tfrl.scale.remote import remote_collector
-from tfrl.training.plan import plan_run
+from tfrl.training.plan import Request, plan_online_run
 
 WAIT = 0.005
 QUEUE = 4
@@ -81,7 +81,7 @@ def batches_a_second(work: Callable[[], Any], prepare: Callable[[], Any], second
 
 def learner(env: str, seconds: float) -> None:
     settings = {"num_workers": 1, "queue_size": QUEUE, "num_envs": 16}
-    plan = plan_run("impala", env, None, 0, None, False, "none", settings)
+    plan = plan_online_run(Request("impala", env, settings, preset="none"))
     with tfrl.make_env(env) as one:
         agent = tfrl.IMPALA(one.spaces, **plan.settings.to_dict())
     with remote_collector(agent, plan) as collector:

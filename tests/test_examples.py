@@ -3,8 +3,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import tensorflow as tf
 
+import tfrl
 from examples import custom_algorithm, custom_model, recommender
 from tfrl.configs.registry import ALGORITHMS
 
@@ -32,6 +35,21 @@ def test_a_new_algorithm_learns_cartpole(capsys, registered):
     custom_algorithm.main()
     (after,) = scores(capsys)
     assert after >= 200
+
+
+def test_a_new_algorithm_resumes_exactly_and_exports(registered, tmp_path):
+    options = {"epochs": 2, "rollout_length": 8, "eval_episodes": 1, "progress": False}
+    whole = tfrl.train("awr", "CartPole-v1", steps=256, **options).agent
+    tfrl.train("awr", "CartPole-v1", steps=128, run_dir=tmp_path / "run", **options)
+    tfrl.train(run_dir=tmp_path / "run", resume=True, steps=256, progress=False)
+    resumed = tfrl.load(tmp_path / "run", which="last")
+    np.testing.assert_equal(resumed.model.get_weights(), whole.model.get_weights())
+
+    observation = np.float32([[0, 1, 0.1, -1]])
+    served = tf.saved_model.load(str(tfrl.export(resumed, tmp_path / "export")))
+    value = served.signatures["serving_default"](observation=observation)["value"]
+    np.testing.assert_allclose(value, whole.model.action_value(observation)[1], atol=1e-5)
+    assert len(Path(custom_algorithm.__file__).read_text().splitlines()) < 80
 
 
 def test_the_recommender_ranks_a_good_match_first(capsys, tmp_path):

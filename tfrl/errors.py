@@ -34,7 +34,14 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 def install_hint(extra: str) -> str:
     """The command that installs an optional part of tfrl."""
-    return f'pip install ".[{extra}]" in the tfrl checkout'
+    from importlib import metadata
+
+    # "tfrl[extra]" would fetch whatever has that name in the index, were tfrl not installed.
+    hint = f'pip install ".[{extra}]" in the tfrl checkout'
+    installed = metadata.distributions(name="tfrl")
+    pairs = [line.partition(";") for found in installed for line in found.requires or ()]
+    packages = sorted({f'"{name}"' for name, _, marker in pairs if f'"{extra}"' in marker})
+    return f"{hint}, or pip install {' '.join(packages)}" if packages else hint
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

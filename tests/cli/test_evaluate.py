@@ -7,7 +7,7 @@ import pytest
 
 import tfrl
 from tests.cli.commands import assert_short_error, call, users_environment
-from tfrl.cli import evaluate
+from tfrl.cli import evaluate, record
 from tfrl.training.run_directory import RunDirectory
 
 LIMIT = {"max_episode_steps": 5}
@@ -41,6 +41,29 @@ def test_json_is_alone_on_standard_output_and_tensorflow_is_quiet(run_dir, tmp_p
     expected = tfrl.evaluate(agent, "Pendulum-v1", episodes=3, seed=4, env_kwargs=LIMIT).returns
     assert result["returns"] == pytest.approx(expected) and result["lengths"] == [5] * 3
     assert result["mean_return"] == pytest.approx(sum(expected) / 3)
+
+
+@pytest.mark.parametrize(
+    ("backend", "env", "kwargs", "length"),
+    [
+        ("graph", "tests.envs.graph_toys:Counter", {"ends_at": 2}, 2),
+        # Gymnasium knows neither this id nor this argument.
+        ("envpool", "Catch-v0", {"height": 4}, 3),
+    ],
+)
+def test_a_run_is_scored_with_its_own_backend(backend, env, kwargs, length, tmp_path, capfd):
+    settings = {"hidden": (4,), "num_envs": 1, "run_eagerly": True, "eval_every": 0}
+    settings |= {"env_backend": backend, "env_kwargs": kwargs}
+    tfrl.train("a2c", env, steps=1, run_dir=tmp_path, **settings)
+    status, out, _ = call(evaluate, capfd, tmp_path, f"--env={env}", "--episodes=2", "--json")
+    assert (status, json.loads(out)["lengths"]) == (0, [length] * 2)
+    if backend == "graph":
+        assert_short_error(call(record, capfd, tmp_path, f"--env={env}"), "cannot draw itself")
+
+
+def test_max_steps_cuts_episodes(run_dir, capfd):
+    _, out, _ = call(evaluate, capfd, run_dir, "--max_steps=2", "--episodes=1", "--json")
+    assert json.loads(out)["lengths"] == [2]
 
 
 def test_which_picks_the_policy(run_dir, tmp_path, capfd):

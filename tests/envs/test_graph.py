@@ -93,3 +93,12 @@ def test_a_step_at_a_time_keeps_the_last_observation_apart_from_the_reset():
 def test_refusals(env, options, message):
     with pytest.raises(tfrl.UsageError, match=message):
         tfrl.make_env(env, **{"env_backend": "graph"} | options)
+
+
+def test_an_episode_depends_on_its_own_seed_however_many_start():
+    few, many = (
+        tfrl.make_env("CartPole-v1", num_envs=count, seed=seed, env_backend="graph")
+        for count, seed in ((3, 200), (300, 0))
+    )
+    np.testing.assert_array_equal(few.arrays.observation[0], many.arrays.observation[0][200:203])
+    assert len(np.unique(many.arrays.observation[0], axis=0)) == 300

@@ -9,7 +9,7 @@ import pytest
 import tfrl
 from tfrl.api.demonstrations import demonstrations_of
 from tfrl.cli import train
-from tfrl.training.plan import plan_run
+from tfrl.training.plan import Request, plan_online_run
 
 TINY = {
     "num_envs": 1,
@@ -33,7 +33,7 @@ def archive(path, lengths=(5, 7, 6), size=4, actions=None):
 
 
 def expert_of(env, **settings):
-    plan = plan_run("gail", env, None, None, None, False, "none", settings)
+    plan = plan_online_run(Request("gail", env, settings, preset="none"))
     with tfrl.make_env(env, **plan.env_options()) as envs:
         return demonstrations_of(plan, envs)[0]
 

@@ -132,7 +132,7 @@ def test_cloning_learns_the_logged_probabilities_and_exports_raw_features(tmp_pa
     other["city"][-1] = "Aa"
     ips = tfrl.ope(tfrl.read_log(other).select(range(8)), agent, resamples=20).estimates["ips"]
     assert ips.value == pytest.approx(1)
-    sampled = tfrl.ope(log, agent, stochastic=True, resamples=20).estimates["ips"]
+    sampled = tfrl.ope(log, agent, deterministic=False, resamples=20).estimates["ips"]
     assert sampled.value == pytest.approx(0.75, abs=0.03)
 
 

@@ -113,7 +113,7 @@ def test_logged_episodes_carry_the_policy_s_own_propensities(tmp_path):
     np.testing.assert_allclose(
         log.reward, 1 + (taste * item[:, :2]).sum(1) + 0.3 * item[:, 2], atol=1e-5
     )
-    result = tfrl.ope(log, agent, stochastic=True, resamples=20)
+    result = tfrl.ope(log, agent, deterministic=False, resamples=20)
     assert result.effective_sample_size == pytest.approx(45)
     assert result.estimates["ips"].value == pytest.approx(played.mean, rel=1e-4)
 

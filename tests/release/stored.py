@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 import tfrl
+from tfrl.configs.registry import ALGORITHMS
 from tfrl.sequence import run as text_run
 from tfrl.training.run_directory import FORMAT_VERSION
 
@@ -35,6 +36,8 @@ RUNS = {
     "imitation": ("gail", "CartPole-v1", _ROLLOUTS | {"epochs": 1, "discriminator_updates": 1}),
     "logged": ("cql", None, {"updates": 2, "eval_every": 2, "batch_size": 4}),
 }
+LAYOUTS = {"ppo": {"hidden": (64, 64)}}
+LAYOUTS |= {name: {"hidden": (256, 256), "buffer_size": 256} for name in ("dqn", "sac", "td3")}
 WORDS = ["ab", "ba", "a", "bb"]
 
 
@@ -56,6 +59,15 @@ def behaviour(agent):
 def magnitude(variables):
     """One number that changes if any of the variables is lost."""
     return sum(float(np.abs(np.asarray(v.numpy(), float)).sum()) for v in variables)
+
+
+def layout(algorithm):
+    """The shapes in the checkpoint of a full-sized network: weights are grouped by their size."""
+    env = "Pendulum-v1" if algorithm in ("sac", "td3") else "CartPole-v1"
+    with tfrl.make_env(env) as envs:
+        agent = ALGORITHMS[algorithm].agent_class()(envs.spaces, **LAYOUTS[algorithm])
+    agent.prepare(2)
+    return [str(tuple(variable.shape)) for variable in agent.state_dict()["variables"]]
 
 
 def _write_agent(name, folder):
@@ -89,6 +101,9 @@ def main():
         plan, action = ["free", "pro"] * 10, ["ad", "ad", "tip", "tip"] * 5
         columns = {"plan": plan, "age": range(20), "action": action, "reward": [0, 1] * 10}
         pd.DataFrame(columns | {"propensity": 0.5}).to_csv(folder / "offers.csv", index=False)
+    if not (folder / "layouts.json").exists():
+        layouts = {algorithm: layout(algorithm) for algorithm in LAYOUTS}
+        (folder / "layouts.json").write_text(json.dumps(layouts) + "\n")
     for name in (*RUNS, "decoder"):
         if not (folder / name).exists():
             expected = _write_agent(name, folder) if name in RUNS else _write_decoder(folder)

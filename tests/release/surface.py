@@ -95,10 +95,11 @@ def surface(is_public=lambda member: True):
         module = importlib.import_module(module_name)
         for name in names or module.__all__:
             item, full = getattr(module, name), f"{module_name}.{name}"
-            facts |= class_facts(full, item, is_public) if inspect.isclass(item) else {full: []}
             if not inspect.isclass(item):
-                facts[full] += call_facts(item)
-            elif inspect.isfunction(item.__init__) and not issubclass(item, Config):
+                facts[full] = call_facts(item) if callable(item) else []
+                continue
+            facts |= class_facts(full, item, is_public)
+            if inspect.isfunction(item.__init__) and not issubclass(item, Config):
                 facts[full] += call_facts(item.__init__)
     for name, path in RESULTS.items():
         module_name, _, kind = path.partition(":")
@@ -116,6 +117,7 @@ def documented():
     mentioned = {
         *re.findall(r"(?:\w\.|def )(\w+)", text),
         *set(re.findall(r"`(\w+)", text)) - settings,
+        *re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text(encoding="utf-8")),
     }
     return surface(mentioned.__contains__)
 

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import tfrl
-from tests.release.stored import FORMATS, RUNS, behaviour, magnitude, sources
+from tests.release.stored import FORMATS, LAYOUTS, RUNS, behaviour, layout, magnitude, sources
 from tests.training.logs import rows
 from tfrl.sequence import run as text_run
 from tfrl.training.run_directory import FORMAT_VERSION
@@ -34,6 +34,11 @@ def test_an_agents_run_loads_and_resumes_whole(folder, name, tmp_path):
     assert 0 < first.steps == int(earlier[-1]["step"]) < run.agent.steps
     for old, new in zip(earlier, rows(copy, "metrics"), strict=False):
         assert old.items() <= new.items()
+
+
+@pytest.mark.parametrize("algorithm", LAYOUTS)
+def test_a_checkpoint_keeps_its_layout_within_a_format_version(algorithm):
+    assert layout(algorithm) == json.loads((VERSIONS[-1] / "layouts.json").read_text())[algorithm]
 
 
 @each_version

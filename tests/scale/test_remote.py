@@ -17,12 +17,12 @@ from tfrl.scale.cluster import ray_session
 from tfrl.scale.remote import remote_collector
 from tfrl.scale.saved_policy import SavedRuntime, save_policy
 from tfrl.training.collector import EnvCollector, sampling_actor
-from tfrl.training.plan import plan_run
+from tfrl.training.plan import Request, plan_online_run
 
 
 def agent_and_plan(env, **settings):
     settings = {"hidden": (4,), "num_envs": 1, "num_workers": 1, "rollout_length": 2, **settings}
-    plan = plan_run("a2c", env, None, 5, None, False, "none", settings)
+    plan = plan_online_run(Request("a2c", env, settings, seed=5, preset="none"))
     return tfrl.A2C(tfrl.make_env(env).spaces, seed=5, **plan.settings.to_dict()), plan
 
 

@@ -79,7 +79,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(trained, command, tmp_path, m
     (tmp_path / "my_rewards.py").write_text("def short(output, reference): return -len(output)")
     monkeypatch.syspath_prepend(tmp_path)
     flags = ["--algo=actor_critic", "--critic_warmup=1", "--updates=6"]
-    flags += ["--eval_every=3", "--log_every=1", "--batch_size=8", "--validation_fraction=0.3"]
+    flags += ["--eval_every=3", "--log_every=1", "--batch_size=8", "--held_out=0.3"]
     flags += [f"--data={trained[0]}", f"--init_from={trained[1]}", "--reward=my_rewards:short"]
     run_dir, save = tmp_path / "run", Checkpoints.save
     final = {}

@@ -4,6 +4,7 @@ import pytest
 import tfrl
 from tests.envs.graph_toys import Broken, Counter
 from tests.training.logs import untimed
+from tfrl.training.evaluation import EvaluationResult
 
 REPLAY = {"train_every": 8, "gradient_steps": 2, "learning_starts": 16, "batch_size": 8}
 CASES = {
@@ -117,3 +118,33 @@ def test_a_policy_from_the_graph_scores_the_same_in_gymnasium():
 def test_a_broken_environment_is_named(fault, message):
     with pytest.raises(tfrl.EnvError, match=message):
         make_trainer("A2C", Broken(fault), {"run_eagerly": fault == "nan"}).train(updates=1)
+
+
+@pytest.mark.parametrize(
+    ("backend", "expected"),
+    [
+        ("sync", {"environment": 12, "compiling": 10, "updating": 20, "evaluation": 100}),
+        ("graph", {"compiling": 10, "fused": 20, "evaluation": 100}),
+    ],
+)
+def test_time_is_charged_to_its_phase(backend, expected, monkeypatch):
+    now = [0.0]
+
+    def costs(seconds, function):
+        def slowed(*arguments):
+            now[0] += seconds
+            return function(*arguments)
+
+        return slowed
+
+    monkeypatch.setattr("time.perf_counter", lambda: now[0])
+    envs = tfrl.make_env("CartPole-v1", num_envs=2, env_backend=backend)
+    agent = tfrl.A2C(envs.spaces, hidden=(), rollout_length=4, run_eagerly=True)
+    logger = Metrics()
+    envs.step, agent.finish_update = costs(1, envs.step), costs(10, agent.finish_update)
+    logger.on_update = costs(1000, logger.on_update)
+    evaluator = costs(100, lambda: EvaluationResult(np.ones(1), np.ones(1)))
+    trainer = tfrl.Trainer(agent, envs, callbacks=[logger], evaluator=evaluator)
+    trainer.train(updates=3)
+    assert {k: v for k, v in trainer.time_spent.items() if v} == expected | {"logging": 3000}
+    assert trainer.seconds == now[0]

@@ -13,9 +13,9 @@ from tfrl.errors import UsageError
 from tfrl.files import PathLike
 from tfrl.training.run_directory import RunDirectory
 
-# These change what is logged and kept, but not what is learned.
-_BOOKKEEPING = ("eval_every", "eval_episodes", "log_every", "checkpoint_every", "keep_checkpoints")
-_PLACEMENT = ("device", "ray_address", "worker_cpus")
+# These change what is logged and kept, and where the work is done, but not what is learned.
+_BOOKKEEPING = {"eval_every", "eval_episodes", "log_every", "checkpoint_every", "keep_checkpoints"}
+_BOOKKEEPING |= {"device", "ray_address", "worker_cpus"}
 
 
 class Run:
@@ -47,9 +47,7 @@ class Run:
     def settings(self) -> dict[str, Any]:
         """What decides the run's outcome, apart from its seed and length."""
         merged = {**(self.record.get("run") or {}), **(self.record.get("settings") or {})}
-        return {
-            name: value for name, value in merged.items() if name not in _BOOKKEEPING + _PLACEMENT
-        }
+        return {name: value for name, value in merged.items() if name not in _BOOKKEEPING}
 
     def _read(self, name: str, *columns: str) -> Table:
         table = read_table(self.path / name)

@@ -25,8 +25,8 @@ from tfrl.offline.held_out import HeldOutEvaluator, HeldOutSelection
 from tfrl.offline.plan import LogPlan
 from tfrl.spaces.description import Spaces
 from tfrl.training.callbacks import Callback
-from tfrl.training.collector import environment_seed
 from tfrl.training.evaluation import Evaluator
+from tfrl.training.rollouts import environment_seed
 from tfrl.training.run_directory import RunDirectory
 from tfrl.training.trainer import Trainer
 

@@ -10,13 +10,14 @@ import gymnasium
 
 from tfrl.agents.base import Agent, assign_all
 from tfrl.configs.registry import find_algorithm
+from tfrl.configs.run import MAX_EPISODE_STEPS
 from tfrl.envs.graph.base import STOCK
 from tfrl.envs.make import make_env
 from tfrl.envs.vector import Envs
 from tfrl.errors import UsageError, import_extra
 from tfrl.files import PathLike
 from tfrl.spaces.description import Spaces
-from tfrl.training.evaluation import MAX_EPISODE_STEPS, EvaluationResult, Evaluator
+from tfrl.training.evaluation import EvaluationResult, Evaluator
 from tfrl.training.plan import Plan
 from tfrl.training.run_directory import RunDirectory
 
@@ -47,6 +48,7 @@ def evaluate(
     episodes: int = 10,
     seed: int = 0,
     deterministic: bool = True,
+    env_backend: str = "sync",
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[Any] = (),
     max_steps: int = MAX_EPISODE_STEPS,
@@ -54,6 +56,7 @@ def evaluate(
 ) -> EvaluationResult:
     """Plays whole episodes, of which number i is reset with `seed + i`. The agent is unchanged.
 
+    `env_backend`, `env_kwargs` and `wrappers` are those of `make_env`.
     `log` names a new .parquet, .jsonl or .csv file for every step, with its propensity.
     """
     _require_agent(agent)
@@ -68,12 +71,10 @@ def evaluate(
             f"episodes must be at least 1 and seed at least 0, got {episodes!r} and {seed!r}."
         )
     with contextlib.ExitStack() as cleanup:
-        envs = evaluation_envs(
-            cleanup, env, episodes, seed, env_kwargs=env_kwargs, wrappers=wrappers
-        )
+        options = {"env_backend": env_backend, "env_kwargs": env_kwargs, "wrappers": wrappers}
         return evaluator(
             agent,
-            envs,
+            evaluation_envs(cleanup, env, episodes, seed, **options),
             episodes=episodes,
             seed=seed,
             deterministic=deterministic,

@@ -20,17 +20,17 @@ from tfrl.configs.run import RunConfig
 from tfrl.envs.make import make_env
 from tfrl.errors import UsageError
 from tfrl.files import PathLike
-from tfrl.offline.plan import plan_log_run, uses_log
+from tfrl.offline.plan import LogPlan, plan_run, uses_log
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import require_same_preprocessing
 from tfrl.training.callbacks import Callback, StopAtReturn, StopOnPlateau, TimeBudget
-from tfrl.training.collector import environment_seed
 from tfrl.training.devices import on_device
 from tfrl.training.episodes import Episodes
 from tfrl.training.evaluation import Evaluator
-from tfrl.training.plan import Plan, plan_run
+from tfrl.training.plan import Plan, Request
 from tfrl.training.progress import ProgressBar
 from tfrl.training.recording import Recorder
+from tfrl.training.rollouts import environment_seed
 from tfrl.training.run_directory import RunDirectory
 from tfrl.training.trainer import Trainer
 
@@ -90,17 +90,17 @@ def train(
     if isinstance(settings.get("optimizer"), keras.Optimizer):
         settings = optimizer_settings(settings.pop("optimizer")) | settings
     directory = None if run_dir is None else RunDirectory(run_dir)
-    if uses_log(algo, directory, resume, settings):
+    request = Request(algo, env, settings, steps, seed, preset, directory, resume)
+    if env is None and uses_log(request):
+        request = dataclasses.replace(request, env=eval_env)
+    plan = plan_run(request)
+    _announce_preset(plan)
+    if isinstance(plan, LogPlan):
         from tfrl.api.offline import train_from_log
 
-        env = eval_env if env is None else env
-        logged = plan_log_run(algo, env, steps, seed, directory, resume, preset, settings)
-        _announce_preset(logged)
-        hooks = _hooks(logged.run, callbacks, progress)
-        with on_device(logged.run.device):
-            return train_from_log(logged, directory, resume, init_from, model, torso, hooks)
-    plan = plan_run(algo, env, steps, seed, directory, resume, preset, settings)
-    _announce_preset(plan)
+        hooks = _hooks(plan.run, callbacks, progress)
+        with on_device(plan.run.device):
+            return train_from_log(plan, directory, resume, init_from, model, torso, hooks)
     with on_device(plan.run.device), contextlib.ExitStack() as cleanup:
         if resume and directory:
             require_user_code(directory.description(), model=model, torso=torso)

@@ -24,6 +24,19 @@ def define_environment(values: flags.FlagValues) -> None:
     define_settings(values, {"": EnvConfig})
 
 
+def define_episodes(values: flags.FlagValues, *, episodes: int, max_steps: int) -> None:
+    own: dict[str, Any] = {"flag_values": values}
+    flags.DEFINE_integer("episodes", episodes, "Episodes to play.", lower_bound=1, **own)
+    flags.DEFINE_integer("seed", 0, "Episode i resets with seed + i.", lower_bound=0, **own)
+    flags.DEFINE_boolean("deterministic", True, "Take the likeliest action.", **own)
+    flags.DEFINE_integer("max_steps", max_steps, "Where an episode is cut.", lower_bound=1, **own)
+
+
+def episode_options(values: flags.FlagValues) -> dict[str, Any]:
+    """The arguments of `tfrl.evaluate` from `define_episodes`."""
+    return {name: values[name].value for name in ("episodes", "seed", "deterministic", "max_steps")}
+
+
 def user_code(values: flags.FlagValues) -> dict[str, Any]:
     """`model` and `torso`, imported. TensorFlow loads first, so that it loads quietly."""
     from tfrl.envs.factory import import_user_code
@@ -45,10 +58,10 @@ def load_policy(values: flags.FlagValues, run_dir: str) -> Any:
 
 
 def environment(values: flags.FlagValues, run_dir: str) -> tuple[str, dict[str, Any]]:
-    """The id, and the `env_kwargs` and `wrappers`, from `define_environment` or else the run."""
+    """The id, and the options of `make_env`, from `define_environment` or else the run."""
     from tfrl.training.plan import Plan
     from tfrl.training.run_directory import RunDirectory
 
     plan = Plan.from_description(RunDirectory(run_dir).description())
     plan = plan.with_user_code(values["env"].value, given_settings(values, EnvConfig))
-    return plan.env, {"env_kwargs": plan.run.env_kwargs, "wrappers": plan.run.wrappers}
+    return plan.env, plan.env_options()

@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from absl import flags
 
 from tfrl.cli import binary, common
+from tfrl.configs.run import MAX_EPISODE_STEPS
 
 FLAGS = flags.FlagValues()
 common.define_policy(FLAGS)
 common.define_environment(FLAGS)
-flags.DEFINE_integer("episodes", 10, "Episodes to play.", lower_bound=1, flag_values=FLAGS)
-flags.DEFINE_integer("seed", 0, "Episode i resets with seed + i.", lower_bound=0, flag_values=FLAGS)
-flags.DEFINE_boolean("deterministic", True, "Take the likeliest action.", flag_values=FLAGS)
+common.define_episodes(FLAGS, episodes=10, max_steps=MAX_EPISODE_STEPS)
 flags.DEFINE_string("log", None, "A new .parquet, .jsonl or .csv for each step.", flag_values=FLAGS)
 flags.DEFINE_boolean("json", False, "Print one JSON object.", flag_values=FLAGS)
 
@@ -26,15 +25,8 @@ def evaluate(arguments: list[str]) -> None:
         agent = common.load_policy(FLAGS, run_dir)
         from tfrl.api import policies
 
-        result = policies.evaluate(
-            agent,
-            env,
-            episodes=FLAGS.episodes,
-            seed=FLAGS.seed,
-            deterministic=FLAGS.deterministic,
-            log=FLAGS["log"].value,
-            **options,
-        )
+        options |= common.episode_options(FLAGS)
+        result = policies.evaluate(agent, env, log=FLAGS["log"].value, **options)
         output.update(
             mean_return=result.mean,
             std_return=result.std,

@@ -13,18 +13,14 @@ from typing import Any, NoReturn
 from absl import flags
 
 from tfrl.cli import binary, common
+from tfrl.errors import UsageError
 
 FLAGS = flags.FlagValues()
 _OWN: dict[str, Any] = {"flag_values": FLAGS}
 common.define_policy(FLAGS)
 common.define_environment(FLAGS)
+common.define_episodes(FLAGS, episodes=1, max_steps=1000)
 flags.DEFINE_string("out", None, "The .gif or .mp4 to write. By default RUN/policy.gif.", **_OWN)
-flags.DEFINE_integer("episodes", 1, "Episodes to record.", lower_bound=1, **_OWN)
-flags.DEFINE_integer("seed", 0, "Episode i resets with seed + i.", lower_bound=0, **_OWN)
-flags.DEFINE_boolean("deterministic", True, "Take the likeliest action.", **_OWN)
-flags.DEFINE_integer(
-    "max_steps", 1000, "Steps after which an episode is cut.", lower_bound=1, **_OWN
-)
 flags.DEFINE_float("fps", None, "Steps shown a second. By default the environment's.", **_OWN)
 flags.DEFINE_integer("width", None, "Scale to this many pixels across.", lower_bound=16, **_OWN)
 
@@ -45,14 +41,7 @@ def _record(arguments: list[str]) -> None:
             agent = common.load_policy(FLAGS, run_dir)
             from tfrl.api.policies import evaluate
 
-            result = evaluate(
-                agent,
-                filmed,
-                episodes=FLAGS.episodes,
-                seed=FLAGS.seed,
-                deterministic=FLAGS.deterministic,
-                max_steps=FLAGS.max_steps,
-            )
+            result = evaluate(agent, filmed, **common.episode_options(FLAGS))
     for total, length in zip(result.returns, result.lengths, strict=True):
         limit = " (--max_steps)" if length == FLAGS.max_steps else ""
         print(f"Return {total:.2f} in {length} steps{limit}.")
@@ -61,11 +50,17 @@ def _record(arguments: list[str]) -> None:
 
 def _make_drawing_env(run_dir: str) -> Any:
     from tfrl.envs.factory import env_factory
+    from tfrl.envs.graph.base import STOCK
 
     if FLAGS.env or FLAGS["wrappers"].present:
         # The user's module may import TensorFlow, which should load quietly.
         binary.load_tensorflow()
     name, options = common.environment(FLAGS, run_dir)
+    if options["env_backend"] == "graph" and name not in STOCK:
+        raise UsageError(
+            f"{name} runs in the graph, and cannot draw itself. Name a Gymnasium version of it: "
+            "--env=ID --env_backend=sync."
+        )
     kwargs = {**options["env_kwargs"], "render_mode": "rgb_array"}
     return env_factory(name, kwargs, options["wrappers"])()
 

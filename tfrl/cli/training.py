@@ -57,15 +57,13 @@ def plan_of(
     values: flags.FlagValues, seed: int | None, run_dir: str | Path | None, resume: bool
 ) -> Any:
     """The plan that `tfrl.train` will make: a mistake is answered before TensorFlow loads."""
-    from tfrl.offline.plan import plan_log_run, uses_log
-    from tfrl.training.plan import plan_run
+    from tfrl.offline.plan import plan_run
+    from tfrl.training.plan import Request
     from tfrl.training.run_directory import RunDirectory
 
-    settings, directory = _settings(values), None if run_dir is None else RunDirectory(run_dir)
-    planner = plan_log_run if uses_log(values.algo, directory, resume, settings) else plan_run
-    return planner(
-        values.algo, values.env, _steps(values), seed, directory, resume, values.preset, settings
-    )
+    directory = None if run_dir is None else RunDirectory(run_dir)
+    what = values.algo, values.env, _settings(values)
+    return plan_run(Request(*what, _steps(values), seed, values.preset, directory, resume))
 
 
 def configure_tensorflow(values: flags.FlagValues, plan: Any) -> None:

@@ -25,7 +25,7 @@ class OpeConfig(Config):
     """Off-policy evaluation."""
 
     gamma: float = setting(1.0, "Discount of the return that is estimated.", minimum=0, maximum=1)
-    stochastic: bool = setting(False, "Evaluate an agent's sampled actions, not its best ones.")
+    deterministic: bool = setting(True, "Take an agent's likeliest action, not a sampled one.")
     confidence: float = setting(0.95, "Level of the intervals.", above=0, below=1)
     resamples: int = setting(1000, "Bootstrap resamples of the episodes.", minimum=20)
     folds: int = setting(

@@ -8,6 +8,8 @@ from tfrl.configs.scale import ScaleConfig
 from tfrl.errors import UsageError
 
 BACKENDS = ("sync", "async", "envpool", "graph")
+# The length of half an hour of Atari; without a limit, an endless episode would hang a run.
+MAX_EPISODE_STEPS = 27_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -106,7 +106,7 @@ class TextRunConfig(Config):
         "edit_distance, bleu, rouge1, rouge2, rougeL, or module:function of (output, reference).",
     )
     reward_per_token: bool = setting(False, "Pay each token its change to the prefix's score.")
-    validation_fraction: float = setting(
+    held_out: float = setting(
         0.05, "Share of sources held out when there is no validation file.", above=0, below=1
     )
     eval_every: int = setting(500, "Updates between evaluations and checkpoints.", minimum=1)
@@ -160,4 +160,4 @@ class RunSettings(NamedTuple):
         for name in ("source_unit", "target_unit", "vocabulary_size", "embedding", "hidden"):
             if values.get(name, inherited[name]) != inherited[name]:
                 raise UsageError(f"{name} is {inherited[name]} in init_from and cannot change.")
-        return {**inherited, "validation_fraction": self.run.validation_fraction, **values}
+        return {**inherited, "held_out": self.run.held_out, **values}

@@ -1,5 +1,6 @@
 """EnvPool's environments, which step in C++ threads."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -42,11 +43,14 @@ class PoolEnvs(Envs):
         self._kwargs = {**(_LIKE_GYMNASIUM if is_atari else {}), **kwargs}
         self.num_envs, self._pool = num_envs, self._make(num_envs, seed)
         config = self._pool.spec.config
-        self.spaces = Spaces(
-            self._pool.spec.observation_space,
-            self._pool.spec.action_space,
-            frame_stack=config.stack_num if is_atari and config.gray_scale else 1,
-        )
+        with warnings.catch_warnings():
+            # EnvPool hands Gymnasium float64 bounds for its float32 spaces.
+            warnings.filterwarnings("ignore", ".*precision lowered")
+            self.spaces = Spaces(
+                self._pool.spec.observation_space,
+                self._pool.spec.action_space,
+                frame_stack=config.stack_num if is_atari and config.gray_scale else 1,
+            )
         self.arrays = StepArrays(self.spaces, num_envs)
         self._all = np.arange(num_envs, dtype=np.int32)
         self._start(self._all)

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import UsageError
-from tfrl.models.encoder import ObservationEncoder
+from tfrl.models.encoder import ObservationEncoder, observed_mask
 from tfrl.models.inputs import (
     POLICY_SCALE,
     NoiseSpec,
@@ -154,7 +154,7 @@ class Model(keras.Model):
         if "allowed" in context:
             context["action_mask"] = context.pop("allowed")
         elif self.spaces.mask_in_observation:
-            context["action_mask"] = self._observed_mask(inputs)
+            context["action_mask"] = observed_mask(self.spaces, inputs)
         decision = self.decide(observation, context, deterministic)
         outputs = {"value": decision.value * self.value_scale, "log_prob": decision.log_prob}
         for leaf, part in zip(self.spaces.action_layout.leaves, decision.action, strict=True):
@@ -243,13 +243,6 @@ class Model(keras.Model):
             raise UsageError(f"episode_start must have shape ({batch},), got {np.shape(start)}.")
         cleared = np.asarray(start, bool).reshape(-1, 1)
         return np.where(cleared, 0, np.reshape(state, shape)).astype(np.float32)
-
-    def _observed_mask(self, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        parts = [
-            tf.reshape(tf.cast(inputs[leaf.name], tf.float32), [-1, leaf.size])
-            for leaf in self.spaces.mask_leaves
-        ]
-        return tf.not_equal(tf.concat(parts, -1), 0.0)
 
 
 def _to_environment(leaf: Leaf, action: tf.Tensor) -> tf.Tensor:

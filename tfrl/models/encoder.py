@@ -1,5 +1,6 @@
 """Raw observations to the float features that a model's `call` receives."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -84,6 +85,16 @@ class ObservationEncoder:
             flat = tf.gather(flat, np.repeat(np.arange(leaf.size, dtype=np.int32), counts), axis=1)
         values = np.concatenate([s + np.arange(n) for s, n in zip(starts, counts, strict=True)])
         return tf.cast(tf.equal(flat, values.astype(np.int32)), tf.float32)
+
+
+def observed_mask(spaces: Spaces, leaves: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    """`[..., mask_size]` booleans from the named leaves of an observation that holds a mask."""
+    parts = []
+    for leaf in spaces.mask_leaves:
+        part = tf.cast(leaves[leaf.name], tf.float32)
+        further_axes = part.shape[1 : len(part.shape) - len(leaf.shape)]
+        parts.append(tf.reshape(part, [-1, *further_axes, leaf.size]))
+    return tf.not_equal(tf.concat(parts, -1), 0.0)
 
 
 def channels_last(pixels: tf.Tensor, frame_stack: int) -> tf.Tensor:

@@ -36,7 +36,7 @@ def ope(data: Any, policy: Any, **settings: Any) -> OpeResult:
     elif hasattr(model := getattr(policy, "model", policy), "action_value"):
         from tfrl.offline.agent_policy import ModelPolicy
 
-        policy = ModelPolicy(model, log, stochastic=config.stochastic)
+        policy = ModelPolicy(model, log, stochastic=not config.deterministic)
     if not callable(policy):
         raise UsageError(
             f"policy must be 'uniform', a function, or an agent from tfrl.load; got {policy!r}."

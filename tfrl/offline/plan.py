@@ -7,8 +7,7 @@ from typing import Any
 from tfrl.configs.offline import BCConfig, DataConfig
 from tfrl.configs.registry import find_algorithm
 from tfrl.errors import UsageError
-from tfrl.training.plan import Plan, imitates_online, split_settings, to_resume
-from tfrl.training.run_directory import RunDirectory
+from tfrl.training.plan import Plan, Request, imitates_online, plan_online_run, split_settings
 from tfrl.training.sources import Source
 
 LOG_SETTINGS = (*DataConfig.fields(), "updates")
@@ -26,29 +25,23 @@ class LogPlan(Plan):
         return super().describe() | {"log": self.log.describe() | {"has_env": self.env is not None}}
 
 
-def uses_log(
-    algorithm: str | None, directory: RunDirectory | None, resume: bool, settings: Mapping[str, Any]
-) -> bool:
-    """Whether these arguments of `tfrl.train` ask for training from a log."""
-    if resume and directory is not None:
-        return "log" in directory.description()
-    if imitates_online(algorithm):
+def plan_run(request: Request) -> Plan:
+    """A `LogPlan` if the request is for training from a log, and else a plain one."""
+    return _plan_log_run(request) if uses_log(request) else plan_online_run(request)
+
+
+def uses_log(request: Request) -> bool:
+    if request.resume and request.directory is not None:
+        return "log" in request.directory.description()
+    if imitates_online(request.algorithm):
         return False
-    return _clones(algorithm) or any(name in settings for name in LOG_SETTINGS)
+    return _clones(request.algorithm) or any(name in request.settings for name in LOG_SETTINGS)
 
 
-def plan_log_run(
-    algorithm: str | None,
-    env: Any,
-    steps: int | None,
-    seed: int | None,
-    directory: RunDirectory | None,
-    resume: bool,
-    preset: str,
-    settings: Mapping[str, Any],
-) -> LogPlan:
-    """The plan for the arguments of `tfrl.train`. From a log, a step is one update."""
-    given, settings = split_settings(settings, LOG_SETTINGS)
+def _plan_log_run(request: Request) -> LogPlan:
+    """From a log, a step is one update."""
+    algorithm, env, steps, preset = request.algorithm, request.env, request.steps, request.preset
+    given, settings = split_settings(request.settings, LOG_SETTINGS)
     if steps is not None and "updates" in given:
         raise UsageError("Give either steps or updates: from a log they are the same.")
     updates = given.pop("updates", steps)
@@ -57,8 +50,9 @@ def plan_log_run(
         raise UsageError("Give either data or demos, not both.")
     if settings.get("num_workers"):
         raise UsageError("Workers step environments, and a log needs none. Set num_workers=0.")
-    if resume:
-        return _resumed(*to_resume(directory, algorithm, seed, settings), env, updates, given)
+    if request.resume:
+        stored = dataclasses.replace(request, settings=settings).to_resume()
+        return _resumed(*stored, env, updates, given)
     cloning = _clones(algorithm)
     if algorithm and not cloning and ("demos" in named or given.get("demo_episodes")):
         raise UsageError(
@@ -68,8 +62,6 @@ def plan_log_run(
     if algorithm is None or not named:
         example = "--algo=bc --demos=expert.npz" if cloning else "--algo=cql --data=log.csv"
         raise UsageError(f"Training from a log needs an algorithm and data: {example}.")
-    if directory is not None:
-        directory.require_unused()
     defaults: dict[str, Any] = {"checkpoint_every": _CHECKPOINT_EVERY}
     if "n_step" in find_algorithm(algorithm).config.fields():
         defaults["n_step"] = 1
@@ -78,7 +70,7 @@ def plan_log_run(
         env,
         # An online preset's steps are not updates.
         _DEFAULT_UPDATES if updates is None and not cloning else updates,
-        0 if seed is None else seed,
+        request.to_start(),
         # The other algorithms' presets are tuned for learning online.
         "none" if preset == "auto" and not cloning else preset,
         defaults | settings,

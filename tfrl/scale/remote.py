@@ -26,7 +26,6 @@ from tfrl.scale.saved_policy import save_policy
 from tfrl.scale.worker import Assignment, Delivery
 from tfrl.training.collector import Collector, report_restart, rollout_spec, sampling_actor
 from tfrl.training.plan import Plan
-from tfrl.training.rollouts import Finished
 
 
 class RemoteCollector(Collector):
@@ -39,21 +38,16 @@ class RemoteCollector(Collector):
         self._agent, self.actor, self.pool, self.num_envs = agent, actor, pool, width
         self.steps_per_batch = agent.rollout_length(width) * width
         self._steps, self._lag = agent.steps, 0
-        self._finished: list[Finished] = []
 
     def collect(self) -> Batch:
         started = time.perf_counter()
         weights = self.pool.ray.put(self.actor.weights())
         batch, finished, share = self._next(weights, self._agent.epsilon(self._steps))
-        self._finished += [(self._steps + step, total, length) for step, total, length in finished]
+        self._add_episodes(self._steps, finished)
         self._steps += self.steps_per_batch
         # The learner's wait is divided as the workers' time was.
         self.environment_seconds += share * (time.perf_counter() - started)
         return batch
-
-    def take_episodes(self) -> list[Finished]:
-        finished, self._finished = self._finished, []
-        return finished
 
     def metrics(self) -> dict[str, float]:
         return {"policy_lag": self._lag, "worker_restarts": self.pool.restarts}

@@ -59,7 +59,7 @@ def hold_out(rows: TextRows, fraction: float) -> tuple[TextRows, TextRows]:
     if all(held) or not any(held):
         raise UsageError(
             f"Cannot hold out {fraction:.0%} of {len(held)} rows for validation. "
-            "Change --validation_fraction, or give --validation_data."
+            "Change --held_out, or give --validation_data."
         )
     kept = [not is_held for is_held in held]
     return _select(rows, kept, rows.counts), _select(rows, held, collections.Counter())

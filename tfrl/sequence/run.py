@@ -212,7 +212,7 @@ class _Run:
 def _read(paths: list[Any], settings: RunSettings) -> tuple[TextRows, TextRows]:
     rows = corpus.read_rows(paths[0], settings.text)
     if paths[1] is None:
-        return corpus.hold_out(rows, settings.run.validation_fraction)
+        return corpus.hold_out(rows, settings.run.held_out)
     return rows, corpus.read_rows(paths[1], settings.text)
 
 

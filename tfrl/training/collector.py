@@ -1,7 +1,7 @@
 """Collectors make an agent's batches. `EnvCollector` does so by stepping environments."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,7 @@ from tfrl.data.batch import Batch
 from tfrl.envs.vector import Envs
 from tfrl.errors import UsageError
 from tfrl.models.actor import Actor
-from tfrl.training.episodes import EpisodeCounter
 from tfrl.training.rollouts import Finished, Rollouts, RolloutSpec, environment_seed
-
-__all__ = ["Collector", "EnvCollector", "EpisodeCounter", "environment_seed"]
 
 
 class Collector:
@@ -24,6 +21,7 @@ class Collector:
     steps_per_batch: int
     # The running total of the time in `collect` that went into stepping environments.
     environment_seconds: float = 0.0
+    _finished: tuple[Finished, ...] = ()
 
     def collect(self) -> Batch:
         raise NotImplementedError
@@ -33,7 +31,8 @@ class Collector:
 
     def take_episodes(self) -> list[Finished]:
         """The step, return and length of the episodes that ended since the last call."""
-        return []
+        finished, self._finished = self._finished, ()
+        return list(finished)
 
     def metrics(self) -> dict[str, float]:
         """Numbers about the last batch, which are logged with its update's."""
@@ -44,6 +43,10 @@ class Collector:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from `state_dict`, after the agent has been restored."""
+
+    def _add_episodes(self, start: int, finished: Iterable[Finished]) -> None:
+        """Those of a batch that began at the step `start`."""
+        self._finished += tuple((start + step, total, length) for step, total, length in finished)
 
 
 def rollout_spec(agent: Agent[Any, Any], num_envs: int) -> RolloutSpec:
@@ -84,7 +87,6 @@ class EnvCollector(Collector):
         self.actor = sampling_actor(agent, envs.num_envs)
         agent.return_weights(self.actor.copied)
         self._weights: list[np.ndarray] | None = None
-        self._finished: list[Finished] = []
         self._rng = np.random.default_rng([agent.seed, 1, 1])
         self._rollouts = Rollouts(envs, spec, self._rng, environment_seed(agent.seed), agent.steps)
 
@@ -92,16 +94,12 @@ class EnvCollector(Collector):
         self.actor.sync(self._weights)
         self._weights, steps = None, self._rollouts.steps
         batch, finished = self._rollouts.collect(self.actor.act, self._agent.epsilon(steps))
-        self._finished += [(steps + step, total, length) for step, total, length in finished]
+        self._add_episodes(steps, finished)
         self.environment_seconds = self._rollouts.environment_seconds
         return batch
 
     def follow_update(self) -> None:
         self._weights = self._agent.returned_weights
-
-    def take_episodes(self) -> list[Finished]:
-        finished, self._finished = self._finished, []
-        return finished
 
     def state_dict(self) -> dict[str, Any]:
         return self._rollouts.state_dict()

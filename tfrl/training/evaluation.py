@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from tfrl.agents.base import Agent
+from tfrl.configs.run import MAX_EPISODE_STEPS
 from tfrl.envs.vector import Envs
 from tfrl.errors import UsageError
 from tfrl.models.actor import Actor
 from tfrl.training.checks import check_steps
-
-# The length of half an hour of Atari; without a limit, an endless episode would hang a run.
-MAX_EPISODE_STEPS = 27_000
 
 
 @dataclasses.dataclass(frozen=True)

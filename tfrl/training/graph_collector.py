@@ -14,9 +14,10 @@ from tfrl.envs.graph.vector import GraphEnvs
 from tfrl.errors import EnvError
 from tfrl.ops.control import scan
 from tfrl.ops.trust_region import flatten
-from tfrl.training.collector import Collector, environment_seed
+from tfrl.training.collector import Collector
 from tfrl.training.episodes import EpisodeCounter
 from tfrl.training.graph_rollout import GraphRollout
+from tfrl.training.rollouts import environment_seed
 
 # A call spans at most this much, so that Ctrl-C, budgets and the progress bar stay prompt.
 _MOST_STEPS, _MOST_UPDATES = 16_384, 128
@@ -36,7 +37,6 @@ class GraphCollector(Collector):
         )
         self._collect, self.fused = compiled(self._batch), compiled(self._updates)
         self._counter = EpisodeCounter(envs.num_envs)
-        self._finished: list[tuple[int, float, int]] = []
         self._steps = agent.steps
         self._valid = np.ones((self._rollout.length, envs.num_envs), bool)
         self._knob_names: list[str] = []
@@ -64,10 +64,6 @@ class GraphCollector(Collector):
             self._count(reward, done, faults)
             metrics = dict(zip(self._metric_names, values.tolist(), strict=True))
             yield agent.finish_update(metrics, own, size)
-
-    def take_episodes(self) -> list[tuple[int, float, int]]:
-        finished, self._finished = self._finished, []
-        return finished
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -128,6 +124,6 @@ class GraphCollector(Collector):
                 f"The in-graph environment gave {kinds[faults.argmax()]}, between steps "
                 f"{self._steps + 1:,} and {self._steps + self.steps_per_batch:,}."
             )
-        for step, total, length in self._counter.count(reward.astype(float), done, self._valid):
-            self._finished.append((self._steps + step, total, length))
+        finished = self._counter.count(reward.astype(float), done, self._valid)
+        self._add_episodes(self._steps, finished)
         self._steps += self.steps_per_batch

@@ -148,45 +148,54 @@ class Plan:
         return dataclasses.replace(plan, steps=steps, demos=demos)
 
 
-def plan_run(
-    algorithm: str | None,
-    env: Any,
-    steps: int | None,
-    seed: int | None,
-    directory: RunDirectory | None,
-    resume: bool,
-    preset: str,
-    settings: Mapping[str, Any],
-) -> Plan:
-    """The plan for the arguments of `tfrl.train`."""
-    if resume:
-        description, given = to_resume(directory, algorithm, seed, settings)
-        return Plan.from_description(description).resumed(env, steps, given)
-    if algorithm is None or env is None:
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The arguments of `tfrl.train` that decide a plan, unchecked."""
+
+    algorithm: str | None
+    env: Any
+    settings: Mapping[str, Any]
+    steps: int | None = None
+    seed: int | None = None
+    preset: str = "auto"
+    directory: RunDirectory | None = None
+    resume: bool = False
+
+    def to_resume(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The stored run's description, and all that the user gave to compare with it."""
+        if self.directory is None:
+            raise UsageError("Resuming needs the run_dir of the run.")
+        named = (("algorithm", self.algorithm), ("seed", self.seed))
+        given = {name: value for name, value in named if value is not None}
+        return self.directory.description(), {**self.settings, **given}
+
+    def to_start(self) -> int:
+        """The seed of a new run, after checking it and that the run would overwrite nothing."""
+        seed = 0 if self.seed is None else self.seed
+        if not (isinstance(seed, numbers.Integral) and 0 <= seed < 2**32):
+            raise UsageError(f"seed must be a whole number from 0 to 2**32 - 1, got {seed!r}.")
+        if self.directory is not None:
+            self.directory.require_unused()
+        return int(seed)
+
+
+def plan_online_run(request: Request) -> Plan:
+    if request.resume:
+        description, given = request.to_resume()
+        return Plan.from_description(description).resumed(request.env, request.steps, given)
+    if request.algorithm is None or request.env is None:
         raise UsageError(
             "A new run needs an algorithm and an environment: --algo=ppo --env=CartPole-v1."
         )
-    if seed is not None and not (isinstance(seed, numbers.Integral) and 0 <= seed < 2**32):
-        raise UsageError(f"seed must be a whole number from 0 to 2**32 - 1, got {seed!r}.")
-    if directory is not None:
-        directory.require_unused()
-    is_stored = directory is not None
     return Plan.resolve(
-        algorithm, env, steps, int(seed or 0), preset, settings, is_stored=is_stored
+        request.algorithm,
+        request.env,
+        request.steps,
+        request.to_start(),
+        request.preset,
+        request.settings,
+        is_stored=request.directory is not None,
     )
-
-
-def to_resume(
-    directory: RunDirectory | None,
-    algorithm: str | None,
-    seed: int | None,
-    settings: Mapping[str, Any],
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The stored run's description, and all that the user gave to compare with it."""
-    if directory is None:
-        raise UsageError("Resuming needs the run_dir of the run.")
-    named = {k: v for k, v in (("algorithm", algorithm), ("seed", seed)) if v is not None}
-    return directory.description(), {**settings, **named}
 
 
 def imitates_online(algorithm: str | None) -> bool:

@@ -10,9 +10,13 @@ import tensorflow as tf
 from tfrl.envs.graph.base import GraphEnv
 from tfrl.envs.vector import Envs, StepArrays
 from tfrl.errors import EnvError, UsageError
-from tfrl.ops.control import fold
+from tfrl.models.encoder import observed_mask
+from tfrl.ops.control import fold, merge_leading, scan
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import leaves_of, map_structure
+
+# Beyond this, tracing a loop takes less time than the eager calls.
+_MOST_EAGER_STARTS = 64
 
 
 class Position(NamedTuple):
@@ -65,13 +69,8 @@ class GraphEnvs(Envs):
         """`[..., mask_size]` booleans from an observation's leaves, if the space has a mask."""
         if not self.spaces.masked:
             return None
-        named = dict(zip(self.spaces.observation_layout.names, observation, strict=True))
-        parts = []
-        for leaf in self.spaces.mask_leaves:
-            part = named[leaf.name]
-            lead = part.shape[: len(part.shape) - len(leaf.shape)]
-            parts.append(tf.reshape(tf.cast(part, tf.bool), [*lead, leaf.size]))
-        return tf.concat(parts, -1)
+        names = self.spaces.observation_layout.names
+        return observed_mask(self.spaces, dict(zip(names, observation, strict=True)))
 
     def advance(
         self, position: Position, action: Sequence[tf.Tensor], fresh: Any, seed: tf.Tensor
@@ -123,10 +122,19 @@ class GraphEnvs(Envs):
 
         return tf.function(step, autograph=False)  # type: ignore[no-any-return]
 
+    @functools.cached_property
+    def _start_each(self) -> Callable[[tf.Tensor], Any]:
+        def start_each(seeds: tf.Tensor) -> Any:
+            # One at a time, so that an episode depends on its own seed alone.
+            _, states = scan(lambda _, seed: ((), self.start(1, seed)), (), seeds)
+            return map_structure(merge_leading, states)
+
+        is_many = self.num_envs > _MOST_EAGER_STARTS
+        return tf.function(start_each, autograph=False) if is_many else start_each
+
     def _reset(self, seed: int) -> None:
-        # One at a time, so that an episode depends on its own seed alone.
-        states = [self.start(1, tf.constant([seed + i, 0], tf.int64)) for i in range(self.num_envs)]
-        state = map_structure(lambda *parts: tf.concat(parts, 0), *states)
+        seeds = [[seed + index, 0] for index in range(self.num_envs)]
+        state = self._start_each(tf.constant(seeds, tf.int64))
         self.position = Position(state, tf.zeros([self.num_envs], tf.int32))
         self._seed = np.array([seed, 0], np.int64)
         observation = self.observe(state)

@@ -1,0 +1,19 @@
+# The exports. Type checkers read this file, and so does lazy_loader at run time.
+from .actor_critic import ActorCriticTrainer as ActorCriticTrainer
+from .attention import AttentionDecoder as AttentionDecoder
+from .edit_distance import EditDistance as EditDistance
+from .evaluation import evaluate as evaluate
+from .generator import Generator as Generator
+from .likelihood import LikelihoodTrainer as LikelihoodTrainer
+from .pairs import Pairs as Pairs
+from .protocol import Decoder as Decoder
+from .protocol import Step as Step
+from .reinforce import ReinforceTrainer as ReinforceTrainer
+from .rewards import Reward as Reward
+from .rewards import bleu as bleu
+from .rewards import per_token as per_token
+from .rewards import rouge as rouge
+from .run import load as load
+from .tokens import SpecialTokens as SpecialTokens
+from .transitions import make_transitions as make_transitions
+from .vocabulary import Vocabulary as Vocabulary
