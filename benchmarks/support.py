@@ -10,10 +10,13 @@ is not written.
 import argparse
 import functools
 import logging
+import multiprocessing
+import re
 import sys
 import tempfile
 import traceback
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -133,6 +136,12 @@ class Trials:
         return self._logs[key]
 
 
+def try_algorithm(algorithm: str) -> Row:
+    logging.getLogger("tfrl").setLevel(logging.ERROR)
+    with tempfile.TemporaryDirectory() as folder:
+        return Trials(Path(folder)).row(algorithm)
+
+
 def render(rows: dict[str, Row]) -> str:
     reasons: dict[str, int] = {}
     lines = [INTRODUCTION]
@@ -153,8 +162,7 @@ def render(rows: dict[str, Row]) -> str:
 
 def _general(reason: str, name: str) -> str:
     """Without the algorithm and the space, so that like reasons are listed once."""
-    for space in sorted(map(str, (*ACTIONS.values(), *OBSERVATIONS.values())), key=len)[::-1]:
-        reason = reason.replace(space, "...")
+    reason = re.sub(r", (got|but action has) .*[)\]]\.(?= )", ".", reason)
     return reason.replace(name, "It", 1) if reason.startswith(name) else reason
 
 
@@ -164,12 +172,12 @@ def main() -> None:
     )
     parser.add_argument("--algorithms", help="try only these, and print their rows")
     chosen = parser.parse_args().algorithms
-    logging.getLogger("tfrl").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory() as folder:
-        trials = Trials(Path(folder))
-        page = render(
-            {name: trials.row(name) for name in (chosen.split(",") if chosen else ALGORITHMS)}
-        )
+    names = chosen.split(",") if chosen else list(ALGORITHMS)
+    # One process cannot hold all that they compile.
+    with ProcessPoolExecutor(
+        2, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        page = render(dict(zip(names, pool.map(try_algorithm, names), strict=True)))
     if chosen or "FAULT" in page:
         print(page)
         sys.exit("FAULT" in page)

@@ -6,6 +6,7 @@ import pytest
 
 from tests.cli.commands import ENV, NEW, TINY, assert_short_error, call
 from tfrl.cli import train, tune
+from tfrl.scale.child import IS_CHILD
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
@@ -37,6 +38,24 @@ def test_a_study_resumes_and_train_takes_its_result(capfd):
     names = ("optimizer", "hidden", "max_grad_norm", "num_envs")
     assert [stored["settings"][name] for name in names] == ["sgd", [3, 2], None, 1]
     assert (stored["steps"], stored["run"]["env_kwargs"]) == (5, {"max_episode_steps": 2})
+
+
+def test_a_long_study_is_shared_among_processes_of_bounded_life(capfd, monkeypatch):
+    finished = []
+
+    def run_locally(jobs, parallel):
+        for index, job in enumerate(jobs):
+            monkeypatch.setenv(IS_CHILD, "1")
+            _, out, _ = call(tune, capfd, *job.arguments[1:])
+            finished.append(out.split(" trials")[0])
+            yield index, 0
+
+    monkeypatch.setattr("tfrl.scale.jobs.run_locally", run_locally)
+    monkeypatch.setattr("tfrl.scale.tuning.TRIALS_A_PROCESS", 2)
+    Path("space.toml").write_text("gamma = {low = 0.5, high = 1.0}")
+    status, out, _ = call(tune, capfd, *TINY, "--space=space.toml", "--trials=5", "--study_dir=a")
+    assert (status, finished) == (0, ["2 of 5", "4 of 5", "5 of 5"])
+    assert out.startswith("5 of 5 trials: 5 complete")
 
 
 @pytest.mark.parametrize(

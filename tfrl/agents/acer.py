@@ -35,8 +35,7 @@ class ACER(Agent[ACERConfig, ActorCriticModel]):
     extras = ("probs",)
 
     def check_spaces(self) -> None:
-        instead = "Use sac for continuous actions, or ppo for any."
-        self.spaces.require_discrete("ACER", instead)
+        self.spaces.require_discrete("ACER")
 
     def default_model(self, torso: UserTorso | None) -> ActorCriticModel:
         options = self.torso_options(torso)

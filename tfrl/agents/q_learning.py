@@ -24,7 +24,7 @@ class QLearningAgent(Agent[ConfigT, QModel]):
     model_class = QModel
 
     def check_spaces(self) -> None:
-        self.spaces.require_discrete(type(self).__name__, "Use ppo, or sac for Box actions.")
+        self.spaces.require_discrete(type(self).__name__)
 
     def default_model(self, torso: UserTorso | None) -> QModel:
         quantiles = getattr(self.config, "quantiles", None)

@@ -17,7 +17,7 @@ from tfrl.console import STDERR, STDOUT, redirected
 from tfrl.errors import TfrlError, UsageError, suggest
 
 Command = Callable[[list[str]], int | None]
-_USER_ERROR = 2
+USER_ERROR = 2
 _INTERRUPTED = 130
 
 
@@ -41,7 +41,7 @@ def run(
         sys.exit(command(_parse(values, arguments)) or 0)
     except TfrlError as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(_USER_ERROR)
+        sys.exit(USER_ERROR)
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
 

@@ -7,14 +7,13 @@ from typing import Any
 
 from absl import flags
 
-from tfrl.cli import stored_flags, training
+from tfrl.cli import binary, stored_flags, training
 from tfrl.cli.flags import given_settings, parse_value
 from tfrl.configs.scale import ScaleConfig
 from tfrl.errors import TfrlError, UsageError, import_extra
 
 RECORD = "seeds.json"
 _OWN_FLAGS = ("seeds", "parallel", "run_dir", "resume")
-_REFUSED = 2
 
 
 def train_seeds(values: flags.FlagValues, folder: Path) -> int:
@@ -46,7 +45,9 @@ def train_seeds(values: flags.FlagValues, folder: Path) -> int:
     arguments = stored_flags.as_arguments(stored_flags.given_flags(values, without=_OWN_FLAGS))
     try:
         outcomes = many.run_seeds(arguments, folder, seeds, values.parallel, address)
-        if all(outcome.status == _REFUSED for outcome in outcomes) and not _has_run(folder):
+        if all(outcome.status == binary.USER_ERROR for outcome in outcomes) and not _has_run(
+            folder
+        ):
             raise UsageError(str(outcomes[0].error))
     except TfrlError:
         # As with one seed, a mistake leaves the folder free for the corrected command.

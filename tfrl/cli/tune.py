@@ -10,6 +10,7 @@ import collections
 import contextlib
 import functools
 import logging
+import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -61,20 +62,23 @@ def tune(arguments: list[str]) -> int:
     optuna = import_extra("optuna", "tune")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     training.configure_tensorflow(FLAGS, plan)
-    if config.parallel == 1:
-        options |= common.user_code(FLAGS)
-    from tfrl.scale.tuning import Study
+    from tfrl.scale.child import IS_CHILD
+    from tfrl.scale.tuning import TRIALS_A_PROCESS, Study
 
+    is_small = config.parallel == 1 and config.trials <= TRIALS_A_PROCESS
+    if works_here := is_small or IS_CHILD in os.environ:
+        options |= common.user_code(FLAGS)
     kept = stored_flags.given_flags(FLAGS, without=_NOT_STORED)
     stored_flags.write_record(folder / RECORD, {"flags": kept, "space": written})
     study = Study(folder, space, config, FLAGS.seed)
     if not FLAGS.resume:
         _log.info("Searching %s in %s. --fix leaves some out.", ", ".join(space), folder)
     has_failed = False
-    if config.parallel == 1:
+    if works_here:
         _work(study, folder, options)
     else:
-        has_failed = not _work_in_processes(folder, kept, config.parallel)
+        needed = -((len(study.ended()) - config.trials) // TRIALS_A_PROCESS)
+        has_failed = not _work_in_processes(folder, kept, needed, config.parallel)
     print(_summary(study, folder, config))
     if has_failed and len(study.ended()) < config.trials:
         print("A process ended early. Add --resume to run the missing trials.")
@@ -115,13 +119,17 @@ def _work(study: Any, folder: Path, options: dict[str, Any]) -> None:
         _log.removeFilter(is_new)
 
 
-def _work_in_processes(folder: Path, kept: dict[str, Any], count: int) -> bool:
+def _work_in_processes(folder: Path, kept: dict[str, Any], needed: int, parallel: int) -> bool:
     """Returns whether all of them ended well."""
     from tfrl.scale.jobs import Job, run_locally
 
     job = Job(["tune", f"--study_dir={folder}", "--resume", *stored_flags.as_arguments(kept)])
-    with contextlib.closing(run_locally([job] * count, count)) as ends:
-        statuses = [status for _, status in ends]
+    statuses = []
+    with contextlib.closing(run_locally([job] * max(needed, parallel), parallel)) as ends:
+        for _, status in ends:
+            statuses.append(status)
+            if statuses.count(binary.USER_ERROR) == parallel:
+                break  # Further processes would meet the same mistake.
     return not any(statuses)
 
 

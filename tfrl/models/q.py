@@ -44,7 +44,7 @@ class QModel(Model):
 
     def __init__(self, spaces: Spaces, **kwargs: Any) -> None:
         super().__init__(spaces, **kwargs)
-        spaces.require_discrete("A Q-model", "Use ppo, or sac for Box actions.")
+        spaces.require_discrete("A Q-model")
         self.num_actions = spaces.mask_size
         self.epsilon = self.add_weight((), "zeros", trainable=False, name="epsilon")
 

@@ -7,6 +7,8 @@ import threading
 import time
 
 SECONDS_TO_SAVE = 60
+# This variable is set for the command.
+IS_CHILD = "TFRL_IS_CHILD"
 
 
 def _follow_parent() -> None:
@@ -18,5 +20,6 @@ def _follow_parent() -> None:
 
 
 if __name__ == "__main__":
+    os.environ[IS_CHILD] = "1"
     threading.Thread(target=_follow_parent, daemon=True).start()
     runpy.run_module("tfrl", run_name="__main__")

@@ -19,6 +19,9 @@ from tfrl.errors import DivergedError, StorageError, TfrlError, UsageError, impo
 from tfrl.training.callbacks import Callback
 
 STUDY_NAME, JOURNAL = "tfrl", "study.journal"
+# XLA never unloads a compiled update. Each takes some 500 of the 65,530 memory maps that Linux
+# allows a process, and without one left, the process aborts.
+TRIALS_A_PROCESS = 50
 _SCORED_EVALUATIONS = 3
 _RANDOM_TRIALS, _UNPRUNED_TRIALS, _FIRST_PRUNED_EVALUATION = 8, 5, 3
 _MOST_FAILURES = 5
@@ -77,12 +80,13 @@ class Study:
         return max(complete, key=lambda trial: trial.value, default=None)
 
     def work(self, train: Callable[..., Any], on_best: Callable[[Any], None]) -> None:
-        """Runs trials through `train(seed=, callbacks=, **changes)` until there are enough.
+        """Runs trials through `train(seed=, callbacks=, **changes)` until there are enough, or
+        until it has run `TRIALS_A_PROCESS`.
 
         After each, `on_best` gets the best so far, while no other process can get a newer one.
         """
         failures = 0
-        while True:
+        for _ in range(TRIALS_A_PROCESS):
             with self._next_trial() as trial:
                 if trial is None:
                     return

@@ -67,9 +67,12 @@ class Spaces:
         """The number of elements in an action."""
         return sum(leaf.size for leaf in self.action_layout.leaves)
 
-    def require_discrete(self, who: str, instead: str) -> None:
+    def require_discrete(self, who: str) -> None:
         if not self.is_discrete:
-            raise UsageError(f"{who} needs a Discrete action space, got {self.action}. {instead}")
+            raise UsageError(
+                f"{who} needs a Discrete action space, got {self.action}. Use ppo, or sac for Box "
+                "actions."
+            )
 
     def require_same(self, other: "Spaces", mine: str, theirs: str) -> None:
         """Refuses spaces whose arrays a policy for `self` could not read or write."""
