@@ -10,7 +10,6 @@ is not written.
 import argparse
 import functools
 import logging
-import multiprocessing
 import re
 import sys
 import tempfile
@@ -174,9 +173,7 @@ def main() -> None:
     chosen = parser.parse_args().algorithms
     names = chosen.split(",") if chosen else list(ALGORITHMS)
     # One process cannot hold all that they compile.
-    with ProcessPoolExecutor(
-        2, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
+    with ProcessPoolExecutor(2, max_tasks_per_child=1) as pool:
         page = render(dict(zip(names, pool.map(try_algorithm, names), strict=True)))
     if chosen or "FAULT" in page:
         print(page)

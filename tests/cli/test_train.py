@@ -47,6 +47,13 @@ def test_the_suggested_command_works_for_a_run_with_the_users_code(capfd):
         assert_short_error(call(train, capfd, "--run_dir=my run", "--resume", *others), name)
 
 
+def test_a_users_module_is_heard_but_not_the_tensorflow_that_it_imports(tmp_path):
+    (tmp_path / "mine.py").write_text("import sys, tensorflow; print('mine', file=sys.stderr)")
+    command = [sys.executable, "-m", "tfrl", "train", "--algo=a2c", "--env=mine:Absent-v0"]
+    done = subprocess.run(command, env=users_environment(), capture_output=True, text=True)
+    assert [line[:6] for line in done.stderr.splitlines()] == ["mine", "error:"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

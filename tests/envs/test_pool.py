@@ -7,6 +7,7 @@ import tfrl
 pytest.importorskip("envpool")
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_steps_are_gymnasiums_and_an_end_is_followed_by_a_reset():
     theirs, rng, ends = gymnasium.make("CartPole-v1").unwrapped, np.random.default_rng(0), 0
     with tfrl.make_env("CartPole-v1", num_envs=3, env_backend="envpool") as envs:

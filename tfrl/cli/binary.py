@@ -5,6 +5,7 @@ import gc
 import json
 import logging
 import os
+import re
 import sys
 import tempfile
 import textwrap
@@ -19,6 +20,7 @@ from tfrl.errors import TfrlError, UsageError, suggest
 Command = Callable[[list[str]], int | None]
 USER_ERROR = 2
 _INTERRUPTED = 130
+_NOISE = re.compile(r"^(WARNING: All log messages before absl|[IWE]0000 00:00:).*\n", re.MULTILINE)
 
 
 def run(
@@ -67,6 +69,18 @@ def load_tensorflow() -> None:
             gc.enable()
     tf.get_logger().setLevel(logging.ERROR)
     logging.getLogger("absl").setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def without_tensorflow_noise() -> Iterator[None]:
+    """For importing a user's module, which may load TensorFlow. All else is shown afterwards."""
+    with tempfile.TemporaryFile() as written:
+        try:
+            with redirected(STDERR, written.fileno()):
+                yield
+        finally:
+            written.seek(0)
+            sys.stderr.write(_NOISE.sub("", written.read().decode(errors="replace")))
 
 
 @contextlib.contextmanager

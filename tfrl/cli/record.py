@@ -52,9 +52,6 @@ def _make_drawing_env(run_dir: str) -> Any:
     from tfrl.envs.factory import env_factory
     from tfrl.envs.graph.base import STOCK
 
-    if FLAGS.env or FLAGS["wrappers"].present:
-        # The user's module may import TensorFlow, which should load quietly.
-        binary.load_tensorflow()
     name, options = common.environment(FLAGS, run_dir)
     if options["env_backend"] == "graph" and name not in STOCK:
         raise UsageError(
@@ -62,7 +59,9 @@ def _make_drawing_env(run_dir: str) -> Any:
             "--env=ID --env_backend=sync."
         )
     kwargs = {**options["env_kwargs"], "render_mode": "rgb_array"}
-    return env_factory(name, kwargs, options["wrappers"])()
+    with binary.without_tensorflow_noise():
+        make = env_factory(name, kwargs, options["wrappers"])
+    return make()
 
 
 def _draw_offscreen() -> None:

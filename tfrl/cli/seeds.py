@@ -45,9 +45,8 @@ def train_seeds(values: flags.FlagValues, folder: Path) -> int:
     arguments = stored_flags.as_arguments(stored_flags.given_flags(values, without=_OWN_FLAGS))
     try:
         outcomes = many.run_seeds(arguments, folder, seeds, values.parallel, address)
-        if all(outcome.status == binary.USER_ERROR for outcome in outcomes) and not _has_run(
-            folder
-        ):
+        are_refused = all(outcome.status == binary.USER_ERROR for outcome in outcomes)
+        if are_refused and not _has_run(folder):
             raise UsageError(str(outcomes[0].error))
     except TfrlError:
         # As with one seed, a mistake leaves the folder free for the corrected command.

@@ -8,7 +8,7 @@ from typing import Any
 
 from absl import flags
 
-from tfrl.cli import common
+from tfrl.cli import binary, common
 from tfrl.cli.flags import define_settings, given_settings, parse_value
 from tfrl.configs.offline import DataConfig
 from tfrl.configs.registry import ALGORITHMS
@@ -63,7 +63,8 @@ def plan_of(
 
     directory = None if run_dir is None else RunDirectory(run_dir)
     what = values.algo, values.env, _settings(values)
-    return plan_run(Request(*what, _steps(values), seed, values.preset, directory, resume))
+    with binary.without_tensorflow_noise():
+        return plan_run(Request(*what, _steps(values), seed, values.preset, directory, resume))
 
 
 def configure_tensorflow(values: flags.FlagValues, plan: Any) -> None:
@@ -103,7 +104,9 @@ def _fastest_variables(plan: Any) -> dict[str, str]:
     if plan.run.env_backend == "envpool":
         # Gymnasium need not know its id or its arguments, and EnvPool has threads of its own.
         return {}
-    with env_factory(plan.env, plan.run.env_kwargs, plan.run.wrappers)() as env:
+    with binary.without_tensorflow_noise():
+        make = env_factory(plan.env, plan.run.env_kwargs, plan.run.wrappers)
+    with make() as env:
         leaves = Layout(env.observation_space, "observation").leaves
     size, has_image = sum(leaf.size for leaf in leaves), any(leaf.is_image for leaf in leaves)
     return runtime_variables(plan.settings, size, has_image)

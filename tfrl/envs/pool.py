@@ -43,14 +43,11 @@ class PoolEnvs(Envs):
         self._kwargs = {**(_LIKE_GYMNASIUM if is_atari else {}), **kwargs}
         self.num_envs, self._pool = num_envs, self._make(num_envs, seed)
         config = self._pool.spec.config
-        with warnings.catch_warnings():
-            # EnvPool hands Gymnasium float64 bounds for its float32 spaces.
-            warnings.filterwarnings("ignore", ".*precision lowered")
-            self.spaces = Spaces(
-                self._pool.spec.observation_space,
-                self._pool.spec.action_space,
-                frame_stack=config.stack_num if is_atari and config.gray_scale else 1,
-            )
+        self.spaces = Spaces(
+            self._pool.observation_space,
+            self._pool.action_space,
+            frame_stack=config.stack_num if is_atari and config.gray_scale else 1,
+        )
         self.arrays = StepArrays(self.spaces, num_envs)
         self._all = np.arange(num_envs, dtype=np.int32)
         self._start(self._all)
@@ -83,12 +80,17 @@ class PoolEnvs(Envs):
 
     def _make(self, count: int, seed: int) -> Any:
         try:
-            return self._envpool.make_gymnasium(
+            pool = self._envpool.make_gymnasium(
                 self._task, num_envs=count, seed=seed % (_SEEDS - count), **self._kwargs
             )
         except (TypeError, ValueError, AssertionError) as error:
             reason = str(error).partition("\n")[0][:160]
             raise UsageError(f"env_kwargs do not fit EnvPool's {self._task}: {reason}") from None
+        with warnings.catch_warnings():
+            # A pool builds its float32 spaces at their first use, from float64 bounds.
+            warnings.filterwarnings("ignore", ".*precision lowered")
+            _ = pool.observation_space, pool.action_space
+        return pool
 
     def _start(self, rows: np.ndarray) -> None:
         observation, info = self._pool.reset(rows)
