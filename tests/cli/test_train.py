@@ -47,6 +47,15 @@ def test_the_suggested_command_works_for_a_run_with_the_users_code(capfd):
         assert_short_error(call(train, capfd, "--run_dir=my run", "--resume", *others), name)
 
 
+def test_a_run_from_a_log_alone_is_not_sent_to_an_environment(tmp_path, capfd):
+    rows = [f"{number},{number % 2},{number % 3},0.5" for number in range(40)]
+    (tmp_path / "log.csv").write_text("\n".join(["age,action,reward,propensity", *rows]))
+    flags = ["--algo=cql", "--data=log.csv", "--updates=1", "--hidden=2", "--run_eagerly"]
+    _, out, _ = call(train, capfd, *flags, "--run_dir=run")
+    assert "Held-out score" in out and "tfrl ope" in out and "tfrl evaluate" not in out
+    assert_short_error(call(evaluate, capfd, "run"), "learned from a log")
+
+
 def test_a_users_module_is_heard_but_not_the_tensorflow_that_it_imports(tmp_path):
     (tmp_path / "mine.py").write_text("import sys, tensorflow; print('mine', file=sys.stderr)")
     command = [sys.executable, "-m", "tfrl", "train", "--algo=a2c", "--env=mine:Absent-v0"]
@@ -118,3 +127,10 @@ def test_a_killed_run_resumes_with_no_other_flag(tmp_path, capfd):
     assert {tag: [step for step, _ in points] for tag, points in shown.items()} == {
         tag: [step for step, _ in points] for tag, points in expected.items()
     }
+
+
+def test_an_atari_run_ends_without_a_report_of_leaks():
+    flags = ["--env=ALE/Pong-v5", "--cnn=none", "--hidden=2", "--eval_every=0"]
+    command = [sys.executable, "-m", "tfrl", "train", *TINY, *flags]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and "leaked" not in done.stderr, done.stderr

@@ -46,6 +46,10 @@ def run(
         sys.exit(USER_ERROR)
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
+    finally:
+        if "ale_py" in sys.modules:
+            # At exit, the emulator's bindings list whatever was never collected as a leak.
+            gc.unfreeze()
 
 
 def load_tensorflow() -> None:

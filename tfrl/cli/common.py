@@ -7,6 +7,7 @@ from absl import flags
 from tfrl.cli.binary import load_tensorflow
 from tfrl.cli.flags import define_settings, given_settings
 from tfrl.configs.run import EnvConfig
+from tfrl.errors import UsageError
 
 
 def define_user_code(values: flags.FlagValues) -> None:
@@ -62,6 +63,12 @@ def environment(values: flags.FlagValues, run_dir: str) -> tuple[str, dict[str, 
     from tfrl.training.plan import Plan
     from tfrl.training.run_directory import RunDirectory
 
-    plan = Plan.from_description(RunDirectory(run_dir).description())
+    description = RunDirectory(run_dir).description()
+    if values["env"].value is None and not description.get("log", {}).get("has_env", True):
+        raise UsageError(
+            "The run learned from a log, without an environment. Name one with --env=ID, or "
+            "estimate its return with tfrl ope."
+        )
+    plan = Plan.from_description(description)
     plan = plan.with_user_code(values["env"].value, given_settings(values, EnvConfig))
     return plan.env, plan.env_options()

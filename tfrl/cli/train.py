@@ -38,15 +38,17 @@ def train(arguments: list[str]) -> int:
         return seeds.train_seeds(FLAGS, Path(run_dir))
     if run_dir and FLAGS.parallel:
         raise UsageError("--parallel needs --seeds. One run collects in parallel by --num_workers.")
-    training.configure_tensorflow(FLAGS, training.plan_of(FLAGS, FLAGS.seed, run_dir, FLAGS.resume))
+    plan = training.plan_of(FLAGS, FLAGS.seed, run_dir, FLAGS.resume)
+    training.configure_tensorflow(FLAGS, plan)
     options = training.train_options(FLAGS) | common.user_code(FLAGS)
     from tfrl.api import runs
 
-    print(_summary(runs.train(seed=FLAGS.seed, run_dir=run_dir, resume=FLAGS.resume, **options)))
+    run = runs.train(seed=FLAGS.seed, run_dir=run_dir, resume=FLAGS.resume, **options)
+    print(_summary(run, has_env=plan.env is not None))
     return 0
 
 
-def _summary(run: Any) -> str:
+def _summary(run: Any, has_env: bool) -> str:
     trainer = run.trainer
     spent = [(phase, seconds) for phase, seconds in trainer.time_spent.items() if seconds]
     shares = ", ".join(f"{phase} {seconds / trainer.seconds:.0%}" for phase, seconds in spent)
@@ -56,22 +58,23 @@ def _summary(run: Any) -> str:
     if trainer.stop_reason:
         lines.append(f"Stopped early: {trainer.stop_reason}.")
     if trainer.best_score is not None:
+        score = "Evaluation return" if has_env else "Held-out score"
         lines.append(
-            f"Evaluation return: best {trainer.best_score:.6g} at step {trainer.best_step:,}, "
+            f"{score}: best {trainer.best_score:.6g} at step {trainer.best_step:,}, "
             f"last {trainer.last_score:.6g}."
         )
     folder = shlex.quote(str(run.run_dir))
     network = _repeated("model", "torso")
     env = _repeated("wrappers", *(["env"] if ":" in (FLAGS.env or "") else []))
     out = shlex.quote(str(Path("export") / run.run_dir.name))
-    lines += [
-        "Next:",
-        f"  tfrl evaluate {folder} --episodes=100{network}{env}",
-        f"  tfrl plot {folder}",
-        f"  tfrl record {folder}{network}{env}",
-        f"  tfrl export {folder} --out={out}{network}",
-    ]
-    return "\n".join(lines)
+    commands = [f"ope --data=NEWER_LOG --policy={folder}{network}"]
+    if has_env:
+        commands = [
+            f"evaluate {folder} --episodes=100{network}{env}",
+            f"record {folder}{network}{env}",
+        ]
+    commands += [f"plot {folder}", f"export {folder} --out={out}{network}"]
+    return "\n".join([*lines, "Next:", *(f"  tfrl {command}" for command in commands)])
 
 
 def _repeated(*names: str) -> str:
