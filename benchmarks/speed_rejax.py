@@ -1,6 +1,7 @@
 """rejax, which compiles all of training in JAX, on a speed case. Runs in the peers' environment."""
 
 import importlib.metadata
+from typing import Any
 
 import jax
 import rejax
@@ -38,10 +39,14 @@ class Rejax:
                 0, count, lambda _, state: algorithm.train_iteration(state), state
             )
         )
-        # Weakly typed leaves would change their type in the first call, and compile it twice.
-        state = algorithm.init_state(jax.random.PRNGKey(0))
-        self._state = jax.tree.map(lambda x: jax.numpy.array(x, jax.numpy.asarray(x).dtype), state)
-        self._iterate = iterate
+
+        @jax.jit  # As in rejax's own `train`; eagerly, each operation would compile by itself.
+        def start(key: jax.Array) -> Any:
+            # Weakly typed leaves would change their type in the first call, and compile it twice.
+            state = algorithm.init_state(key)
+            return jax.tree.map(lambda x: jax.numpy.array(x, jax.numpy.asarray(x).dtype), state)
+
+        self._state, self._iterate = start(jax.random.PRNGKey(0)), iterate
 
     def train(self, steps: int) -> int:
         self._state = jax.block_until_ready(self._iterate(self._state, steps // self._batch))

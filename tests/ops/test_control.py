@@ -57,3 +57,21 @@ def test_repeat_averages_over_the_steps_that_ran(xla):
     assert (run(tf.constant(50))["index"], int(ran)) == (2, 8)
     assert np.isnan(run(tf.constant(0)).get("index", np.nan))
     assert int(ran) == 8
+
+
+@pytest.mark.parametrize(("size", "rows"), [(4200, 2), (8192, 8)])
+def test_a_large_batch_is_dealt_as_a_uniform_shuffle_would_deal_it(size, rows):
+    shuffle = tf.function(lambda seed: minibatch_indices(size, size // rows, seed))
+    draws, row_of = 600, []
+    for seed in range(draws):
+        indices, weight = shuffle(tf.constant([seed, 1], tf.int64))
+        np.testing.assert_array_equal(np.sort(indices, None), np.arange(size))
+        assert np.all(weight == 1)
+        row_of.append(np.argsort(indices, None) // (size // rows))
+    row_of = np.array(row_of)
+    # Over all samples, no share should stray by more than 5.5 standard errors.
+    limit = 5.5 * np.sqrt((1 / rows) * (1 - 1 / rows) / draws)
+    assert np.abs((row_of == 0).mean(0) - 1 / rows).max() < limit
+    for distance in (1, rows, size // rows):
+        together = (row_of == np.roll(row_of, distance, 1)).mean(0)
+        assert np.abs(together - 1 / rows).max() < limit

@@ -7,6 +7,8 @@ import tensorflow as tf
 
 Metrics = dict[str, tf.Tensor]
 _MOST_METRICS = 24
+# Sorting gives every order the same chance, but takes a sixth of a larger batch's update.
+_MOST_SORTED = 4096
 
 
 def fold(seed: tf.Tensor, number: Any) -> tf.Tensor:
@@ -92,11 +94,26 @@ def minibatch_indices(size: int, minibatch: int, seed: tf.Tensor) -> tuple[tf.Te
     """
     rows = -(-size // minibatch)
     width = -(-size // rows)
+    if size > _MOST_SORTED and rows > 1 and rows * width == size:
+        return _scrambled_grid(rows, width, seed), tf.ones([rows, width])
     order = tf.range(size)
     if rows > 1:
         order = tf.argsort(tf.random.stateless_uniform([size], seed))
     place = tf.transpose(tf.reshape(tf.range(rows * width), [width, rows]))
     return tf.gather(order, place % size), tf.cast(place < size, tf.float32)
+
+
+def _scrambled_grid(rows: int, width: int, seed: tf.Tensor) -> tf.Tensor:
+    """`range(rows * width)` as `[rows, width]`, permuted by a Feistel network of random tables.
+
+    Each column is rotated by a random amount, then each row, and both again.
+    """
+    shifts = tf.random.stateless_uniform([2, width + rows], seed, 0, rows * width, tf.int32)
+    row, column = tf.range(rows)[:, None], tf.range(width)[None]
+    for shift in tf.unstack(shifts):
+        row = (row + tf.gather(shift[:width], column)) % rows
+        column = (column + tf.gather(shift[width:], row)) % width
+    return row * width + column
 
 
 def open_uniform(shape: Any, seed: tf.Tensor) -> tf.Tensor:
