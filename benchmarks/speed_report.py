@@ -58,7 +58,7 @@ def draw_chart(results: dict[str, Result], path: Path) -> None:
     labels = []
     for name, gain in gains.items():
         peers = {key: rate for key, rate in medians(results[name]).items() if key != "tfrl"}
-        labels.append(f"{gain:.1f}x {NAMES[max(peers, key=peers.__getitem__)]}")
+        labels.append(f"{gain:.2f}x {NAMES[max(peers, key=peers.__getitem__)]}")
     axes.bar_label(bars, labels, padding=3, fontsize=9)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()

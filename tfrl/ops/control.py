@@ -7,7 +7,7 @@ import tensorflow as tf
 
 Metrics = dict[str, tf.Tensor]
 _MOST_METRICS = 24
-# Sorting gives every order the same chance, but takes a sixth of a larger batch's update.
+# Sorting gives every order the same chance, but takes an eighth of a larger batch's update.
 _MOST_SORTED = 4096
 
 
