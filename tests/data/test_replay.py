@@ -16,6 +16,7 @@ from tfrl.data.trajectories import TrajectoryReplay
 from tfrl.errors import UsageError
 from tfrl.ops.control import fold, repeat
 from tfrl.spaces.description import Spaces
+from tfrl.spaces.layout import map_structure
 
 COUNTER = Spaces(gym.Box(0, np.inf, (1,)), gym.Discrete(2))
 ATARI = Spaces(gym.Box(0, 255, (4, 84, 84), np.uint8), gym.Discrete(6), frame_stack=4)
@@ -132,10 +133,10 @@ class Stream:
 
     def check(self, sample, n_step):
         """Compares each sampled transition with the steps; returns the numbers that appeared."""
-        sample = tf.nest.map_structure(np.asarray, sample)
+        sample = map_structure(np.asarray, sample)
         numbers, rows = np.unique(sample.action["number"].astype(int), return_index=True)
         for number, row in zip(numbers, rows, strict=True):
-            ours = tf.nest.map_structure(lambda part, row=row: part[row], sample)
+            ours = map_structure(lambda part, row=row: part[row], sample)
             first, reward, discount = self.steps[number], 0.0, 1.0
             for last in self.following(number)[:n_step]:
                 reward, discount = reward + discount * last.reward, discount * GAMMA

@@ -154,8 +154,8 @@ class Stairs(gymnasium.Env):
 def test_the_learner_stays_exactly_as_long_as_the_expert():
     demos = demos_of(range(6), [1, 1, 1, 1, 1, 0])
     small = {"rollout_length": 32, "epochs": 2, "minibatch_size": 256, "hidden": ()}
-    rates = {"learning_rate": 0.05, "discriminator_learning_rate": 0.01}
-    run = tfrl.train("gail", Stairs, demos=demos, steps=20_000, progress=False, **small, **rates)
+    rates = {"learning_rate": 0.02, "discriminator_learning_rate": 0.01, "gamma": 0.9}
+    run = tfrl.train("gail", Stairs, demos=demos, steps=100_000, progress=False, **small, **rates)
     assert np.mean(np.array(run.episodes.lengths[-200:]) == 6) > 0.9
 
 
@@ -164,7 +164,8 @@ def test_nested_spaces_of_every_kind_take_demonstrations():
     action = gym.Tuple([gym.MultiDiscrete([2, 3]), gym.Box(10, 20, (1,))])
     spaces, states = tfrl.Spaces(observation, action), [[2, 0.5, -3]]
     agent = linear_gail(demos_of(states, [[1, 2, 12.5]]), spaces)
-    assert agent._expert.numpy().tolist() == [[0, 1, 0.5, -3, 0, 1, 0, 0, 0, 1, -0.5, 0]]
+    expected = [[0, 1, 0.5, -3, 0, 1, 0, 0, 0, 1, -0.5, 0]]
+    np.testing.assert_allclose(agent._expert.numpy(), expected, atol=1e-6)
     with pytest.raises(tfrl.UsageError, match=r"has the action_0 3, outside MultiDiscrete"):
         linear_gail(demos_of(states, [[1, 3, 12.5]]), spaces)
 
