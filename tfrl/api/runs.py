@@ -20,7 +20,7 @@ from tfrl.configs.run import RunConfig
 from tfrl.envs.make import make_env
 from tfrl.errors import UsageError
 from tfrl.files import PathLike
-from tfrl.offline.plan import LogPlan, plan_run, uses_log
+from tfrl.offline.plan import LogPlan, plan_run
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import require_same_preprocessing
 from tfrl.training.callbacks import Callback, StopAtReturn, StopOnPlateau, TimeBudget
@@ -90,10 +90,7 @@ def train(
     if isinstance(settings.get("optimizer"), keras.Optimizer):
         settings = optimizer_settings(settings.pop("optimizer")) | settings
     directory = None if run_dir is None else RunDirectory(run_dir)
-    request = Request(algo, env, settings, steps, seed, preset, directory, resume)
-    if env is None and uses_log(request):
-        request = dataclasses.replace(request, env=eval_env)
-    plan = plan_run(request)
+    plan = plan_run(Request(algo, env, settings, steps, seed, preset, directory, resume, eval_env))
     _announce_preset(plan)
     if isinstance(plan, LogPlan):
         from tfrl.api.offline import train_from_log

@@ -27,10 +27,10 @@ class LogPlan(Plan):
 
 def plan_run(request: Request) -> Plan:
     """A `LogPlan` if the request is for training from a log, and else a plain one."""
-    return _plan_log_run(request) if uses_log(request) else plan_online_run(request)
+    return _plan_log_run(request) if _uses_log(request) else plan_online_run(request)
 
 
-def uses_log(request: Request) -> bool:
+def _uses_log(request: Request) -> bool:
     if request.resume and request.directory is not None:
         return "log" in request.directory.description()
     if imitates_online(request.algorithm):
@@ -39,8 +39,9 @@ def uses_log(request: Request) -> bool:
 
 
 def _plan_log_run(request: Request) -> LogPlan:
-    """From a log, a step is one update."""
-    algorithm, env, steps, preset = request.algorithm, request.env, request.steps, request.preset
+    """From a log, a step is one update, and an environment is only evaluated in."""
+    algorithm, steps, preset = request.algorithm, request.steps, request.preset
+    env = request.eval_env if request.env is None else request.env
     given, settings = split_settings(request.settings, LOG_SETTINGS)
     if steps is not None and "updates" in given:
         raise UsageError("Give either steps or updates: from a log they are the same.")

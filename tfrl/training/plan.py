@@ -160,6 +160,7 @@ class Request:
     preset: str = "auto"
     directory: RunDirectory | None = None
     resume: bool = False
+    eval_env: Any = None
 
     def to_resume(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The stored run's description, and all that the user gave to compare with it."""
