@@ -142,7 +142,3 @@ class Sbx(StableBaselines):
 
     def use_threads(self, count: int) -> None:
         confine_threads(count)
-
-    def close(self) -> None:
-        super().close()
-        self.use_threads(len(CORES))

@@ -57,4 +57,4 @@ class Rejax:
         return sum(weight.size for weight in jax.tree.leaves(networks))
 
     def close(self) -> None:
-        confine_threads(len(CORES))
+        """There is nothing to release."""

@@ -101,7 +101,6 @@ def main() -> None:
             reply(first_update_seconds=seconds, threads=session.threads, weights=weights)
         elif "close" in request:
             session.runner.close()
-            del session
             reply()
         else:
             reply(rate=session.timed(request["steps"] or session.rate * request["seconds"]))
