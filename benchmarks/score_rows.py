@@ -91,7 +91,7 @@ ROWS = [
     Row("dqn", "Taxi-v4", 100_000, 7),
     Row("dqn", "MinAtar/Breakout-v1", 200_000, 6),
     # On one core of an AMD EPYC, each of these takes about five minutes or less.
-    Row("pqn", "MinAtar/Breakout-v1", 3_000_000, 12),
+    Row("pqn", "MinAtar/Breakout-v1", 9_000_000, 12),
     Row("pqn", "MinAtar/SpaceInvaders-v1", 3_000_000, None),
     Row("dqn", "MinAtar/Breakout-v1", 700_000, None, "longer"),
     Row("dqn", "MinAtar/SpaceInvaders-v1", 700_000, None),

@@ -62,6 +62,7 @@ def _bursts(size: int) -> dict[str, int]:
 
 
 _TD3 = _CONTROL | {"noise_std": 0.1}
+_CROSSQ = _CONTROL | _bursts(30) | {"n_step": 1, "pessimism": 1.0}
 # The peers have no such setting, and stay in float32.
 _BFLOAT16 = {"precision": "bfloat16"}
 _A2C = _SMALL | {"num_envs": 8, "rollout_length": 5}
@@ -88,7 +89,7 @@ CASES = {
     "sac-bfloat16": Case("sac", "Pendulum-v1", _BOTH, _CONTROL | _BFLOAT16),
     "sac-small": Case("sac", "Pendulum-v1", _RLTOOLS, _CONTROL_SMALL),
     "sac-small-burst": Case("sac", "Pendulum-v1", _RLTOOLS, _CONTROL_SMALL | _bursts(32)),
-    "crossq": Case("crossq", "Walker2d-v5", ("sbx",), _CONTROL | _bursts(30)),
+    "crossq": Case("crossq", "Walker2d-v5", ("sbx",), _CROSSQ),
     "pong-dqn": Case(
         "dqn",
         "ALE/Pong-v5",

@@ -74,6 +74,8 @@ class StableBaselines:
             network = {"net_arch": [], "features_extractor_kwargs": {"features_dim": units}}
         elif case.algorithm == "crossq":
             algorithm, network["batch_norm_actor"] = "CrossQ", False
+            if settings.pop("pessimism") != 1:
+                raise ValueError("The peer always takes the lowest critic.")
         elif settings.pop("recurrent", None):
             (units,) = hidden
             algorithm, policy = "RecurrentPPO", "MlpLstmPolicy"

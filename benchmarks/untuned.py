@@ -65,6 +65,7 @@ CASES = {
         f"crossq/{env}": Case("crossq", env, 100_000)
         for env in ("HalfCheetah-v5", "Walker2d-v5", "Hopper-v5")
     },
+    "sac/Walker2d-v5": Case("sac", "Walker2d-v5", 100_000),
 }
 
 

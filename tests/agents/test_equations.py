@@ -47,9 +47,11 @@ def standardized(layer, inputs):
     return centred * layer.gamma.numpy() + layer.beta.numpy()
 
 
-def test_crossq_takes_its_targets_from_one_joint_batch():
+@pytest.mark.parametrize(("pessimism", "share_of_lower"), [(1, 1), (0.5, 0.75), (0, 0.5)])
+def test_crossq_takes_its_targets_from_one_joint_batch(pessimism, share_of_lower):
     rng = np.random.default_rng(0)
-    agent = shaken(eager_agent("crossq", PUSHES, hidden=(5,), temperature=0.3), rng)
+    settings = {"hidden": (5,), "temperature": 0.3, "pessimism": pessimism}
+    agent = shaken(eager_agent("crossq", PUSHES, **settings), rng)
     model, sample = agent.model, transitions(rng, np.float32(rng.uniform(-1, 1, (6, 2))))
     noise = tf.random.stateless_normal([2, 6, 2], SEED).numpy()[0]
 
@@ -64,7 +66,8 @@ def test_crossq_takes_its_targets_from_one_joint_batch():
         hidden = standardized(second, np.maximum(dense(linear, standardized(first, joint)), 0))
         q.append(dense(head, hidden)[:, 0])
     now, after = np.split(np.array(q), 2, 1)
-    error = now - sample.reward - sample.discount * (after.min(0) - 0.3 * log_prob.sum(1))
+    value = share_of_lower * after.min(0) + (1 - share_of_lower) * after.max(0)
+    error = now - sample.reward - sample.discount * (value - 0.3 * log_prob.sum(1))
     biases = [head.bias.numpy()[0] for head in model.critic_heads]
 
     with model.passes.recording():
@@ -76,6 +79,16 @@ def test_crossq_takes_its_targets_from_one_joint_batch():
     moved = [head.bias.numpy()[0] for head in model.critic_heads]
     np.testing.assert_allclose(np.subtract(biases, moved), 1e-3 * np.sign(error.mean(1)), atol=1e-5)
     assert "target" not in agent.parts
+
+
+def test_crossqs_policy_climbs_the_same_blend_of_its_critics():
+    rng = np.random.default_rng(0)
+    agent = shaken(eager_agent("crossq", PUSHES, hidden=(5,)), rng)
+    observation, noise = np.float32(rng.normal(size=(6, 3))), np.float32(rng.normal(size=(6, 2)))
+    action, log_prob = agent.sample_action(observation, noise)
+    lower, higher = np.sort(agent.model.q_values(observation, action), 0)
+    loss = agent.actor_step(observation, noise, 0.3, agent.schedules(0, 1))["actor_loss"]
+    np.testing.assert_allclose(loss, np.mean(0.3 * log_prob - 0.75 * lower - 0.25 * higher), 1e-5)
 
 
 def test_crossq_moves_its_policy_once_in_three_steps():

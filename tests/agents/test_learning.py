@@ -38,7 +38,8 @@ IN_ROOMS = {name: (name, False, {}) for name in ONLINE} | {
     # The tolerances are for values of this size.
     "td3": ("td3", True, {"normalize_rewards": False}),
     # A small batch's statistics differ from the running ones, by which the values are then read.
-    "crossq": ("crossq", True, {"batch_size": 512}),
+    # They also add noise, which takes more steps to average out.
+    "crossq": ("crossq", True, {"batch_size": 512, "gradient_steps": 24}),
     "parametric_dqn": ("parametric_dqn", False, {"tau": 0.2}),
     "a2c-gae": ("a2c", False, {"advantage": "gae", "normalize_rewards": True}),
     "ppo-box": ("ppo", True, {"normalize_rewards": True}),

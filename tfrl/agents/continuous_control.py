@@ -81,13 +81,17 @@ class SoftControlAgent(
         """An action `[B, A]` from normal `noise`, and its log-probability `[B]`."""
         return squashed_sample(*self.model.mean_and_log_std(observation), noise)
 
+    def pooled_q(self, q: tf.Tensor) -> tf.Tensor:
+        """The value `[B]` to learn from, of every critic's `[critics, B]`."""
+        return tf.reduce_min(q, 0)
+
     def actor_step(
         self, observation: Any, noise: tf.Tensor, temperature: tf.Tensor, knobs: Knobs
     ) -> Metrics:
-        """Descends `alpha log pi(a|s) - min_i Q_i(s, a)`, and then moves alpha."""
+        """Descends `alpha log pi(a|s) - Q(s, a)`, and then moves alpha."""
         with tf.GradientTape() as tape:
             action, log_prob = self.sample_action(observation, noise)
-            q = tf.reduce_min(self.model.q_values(observation, action), 0)
+            q = self.pooled_q(self.model.q_values(observation, action))
             loss = tf.reduce_mean(temperature * log_prob - q)
         norm = self.actor_optimizer.minimize(tape, loss, knobs)
         entropy, wanted = -tf.reduce_mean(log_prob), self.config.target_entropy

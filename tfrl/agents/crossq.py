@@ -15,12 +15,14 @@ _ACTOR_METRICS = ("actor_loss", "actor_grad_norm", "entropy")
 
 
 class CrossQ(SoftControlAgent[CrossQConfig]):
-    """Critics learn `r + gamma (min_i Q_i(s', a') - alpha log pi(a'|s'))` for `a' ~ pi`.
+    """Critics learn `r + gamma (Q(s', a') - alpha log pi(a'|s'))` for `a' ~ pi`.
 
     `(s, a)` and `(s', a')` go through the critics as one batch, so their batch normalisation sees
     both, and the target needs no slow copy. The policy and alpha move as in SAC, once in
-    `policy_delay` steps. Bhatt et al. 2024, arXiv:1902.05605. Unlike the paper's, the critics are
-    as narrow as the policy, and the policy has no batch normalisation.
+    `policy_delay` steps. Bhatt et al. 2024, arXiv:1902.05605.
+
+    `Q = (1 - pessimism) mean_i Q_i + pessimism min_i Q_i`. The paper has `pessimism=1`,
+    `n_step=1`, critics eight times as wide, and batch normalisation in the policy too.
 
     Examples:
         >>> agent = tfrl.CrossQ(tfrl.make_env("Pendulum-v1").spaces, hidden=(64, 64))
@@ -46,6 +48,10 @@ class CrossQ(SoftControlAgent[CrossQConfig]):
         self._actor_metrics = tf.Variable(tf.zeros(len(_ACTOR_METRICS)), trainable=False)
         self.track({"latest": self._actor_metrics}, name="actor_metrics")
 
+    def pooled_q(self, q: tf.Tensor) -> tf.Tensor:
+        mean = tf.reduce_mean(q, 0)
+        return mean + self.config.pessimism * (tf.reduce_min(q, 0) - mean)
+
     def learn(
         self, sample: Transitions, knobs: Knobs, seed: tf.Tensor
     ) -> tuple[Metrics, tf.Tensor]:
@@ -59,7 +65,7 @@ class CrossQ(SoftControlAgent[CrossQConfig]):
         actions = _joined(self.flat_action(sample), next_action)
         with tf.GradientTape() as tape:
             q, next_q = tf.split(self.model.q_values(observations, actions, training=True), 2, 1)
-        next_value = tf.reduce_min(next_q, 0) - temperature * next_log_prob
+        next_value = self.pooled_q(next_q) - temperature * next_log_prob
         metrics, error = self.descend_td_error(tape, q, sample, next_value, knobs)
 
         def actor_step() -> None:

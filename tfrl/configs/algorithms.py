@@ -230,3 +230,10 @@ class CrossQConfig(MaxEntropyConfig):
     batch_size: int = override(OffPolicyConfig, "batch_size", 128)
     # It learns fast enough to settle on the first gait that it finds.
     learning_starts: int = override(OffPolicyConfig, "learning_starts", 5000)
+    n_step: int = override(OffPolicyConfig, "n_step", 2)
+    pessimism: float = setting(
+        0.5,
+        "Values lie this far from the critics' mean (0) to their lowest (1).",
+        minimum=0,
+        maximum=1,
+    )

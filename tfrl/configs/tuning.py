@@ -72,7 +72,7 @@ _DEFAULT_SPACES: dict[type, dict[str, Any]] = {
     | {"max_kl": _log_range(0.003, 0.05), "rollout_length": [256, 512, 1024, 2048]},
     algorithms.NStepQConfig: _ROLLOUTS | _EPSILON | {"rollout_length": [5, 10, 20]},
     algorithms.PQNConfig: _ANY | _EXPLORATION | {"gae_lambda": [0.3, 0.65, 0.9], "epochs": [2, 4]},
-    algorithms.CrossQConfig: _REPLAY | {"policy_delay": [1, 2, 3]},
+    algorithms.CrossQConfig: _REPLAY | {"policy_delay": [1, 2, 3], "pessimism": [0.0, 0.5, 1.0]},
     algorithms.DQNConfig: _REPLAY | _EPSILON | {"n_step": [1, 3, 5]},
     algorithms.TD3Config: _CONTINUOUS | {"noise_std": _log_range(0.05, 0.5)},
     algorithms.SACConfig: _CONTINUOUS | {"temperature": _log_range(0.05, 1)},
