@@ -77,7 +77,7 @@ def test_crossq_takes_its_targets_from_one_joint_batch(pessimism, share_of_lower
     np.testing.assert_allclose(model.critic_torsos[0].stack[0].mean, joint.mean(0), atol=1e-5)
     # Adam's first step is the learning rate, against the sign of the gradient.
     moved = [head.bias.numpy()[0] for head in model.critic_heads]
-    np.testing.assert_allclose(np.subtract(biases, moved), 1e-3 * np.sign(error.mean(1)), atol=1e-5)
+    np.testing.assert_allclose(np.subtract(biases, moved), 2e-3 * np.sign(error.mean(1)), atol=1e-5)
     assert "target" not in agent.parts
 
 
@@ -89,6 +89,23 @@ def test_crossqs_policy_climbs_the_same_blend_of_its_critics():
     lower, higher = np.sort(agent.model.q_values(observation, action), 0)
     loss = agent.actor_step(observation, noise, 0.3, agent.schedules(0, 1))["actor_loss"]
     np.testing.assert_allclose(loss, np.mean(0.3 * log_prob - 0.75 * lower - 0.25 * higher), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings", "rises"),
+    [("sac", {}, False), ("crossq", {}, True), ("crossq", {"target_entropy": -2}, False)],
+)
+def test_the_temperature_rises_only_below_the_target_entropy(algorithm, settings, rises):
+    agent = eager_agent(algorithm, PUSHES, hidden=(5,), **settings)
+    for weight in agent.model.trainable_variables:
+        weight.assign(np.zeros(weight.shape))
+    # Two narrow normals, with an entropy near -1.2: between SAC's target and CrossQ's.
+    agent.model.log_std.bias.assign([-2, -2])
+    agent.prepare(2)
+    noise = np.float32([[1, -1], [-1, 1]])
+    metrics = agent.actor_step(np.zeros((2, 3), "f"), noise, 1.0, agent.schedules(0, 1))
+    assert float(metrics["entropy"]) == pytest.approx(np.log(2 * np.pi * np.e) - 4, abs=0.05)
+    assert (float(agent.temperature()) > 1) == rises
 
 
 def test_crossq_moves_its_policy_once_in_three_steps():

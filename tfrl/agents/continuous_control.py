@@ -72,6 +72,8 @@ class SoftControlAgent(
     """The policy of SAC and CrossQ."""
 
     stochastic = True
+    # The target, where the settings give none.
+    _entropy_per_action = -1.0
 
     def setup(self, num_envs: int) -> None:
         super().setup(num_envs)
@@ -95,6 +97,6 @@ class SoftControlAgent(
             loss = tf.reduce_mean(temperature * log_prob - q)
         norm = self.actor_optimizer.minimize(tape, loss, knobs)
         entropy, wanted = -tf.reduce_mean(log_prob), self.config.target_entropy
-        wanted = -self.spaces.action_size if wanted is None else wanted
+        wanted = self._entropy_per_action * self.spaces.action_size if wanted is None else wanted
         self.temperature_step(entropy - wanted, knobs)
         return {"actor_loss": loss, "actor_grad_norm": norm, "entropy": entropy}

@@ -22,7 +22,8 @@ class CrossQ(SoftControlAgent[CrossQConfig]):
     `policy_delay` steps. Bhatt et al. 2024, arXiv:1902.05605.
 
     `Q = (1 - pessimism) mean_i Q_i + pessimism min_i Q_i`. The paper has `pessimism=1`,
-    `n_step=1`, critics eight times as wide, and batch normalisation in the policy too.
+    `n_step=1`, SAC's target entropy, critics eight times as wide, and batch normalisation in the
+    policy too.
 
     Examples:
         >>> agent = tfrl.CrossQ(tfrl.make_env("Pendulum-v1").spaces, hidden=(64, 64))
@@ -30,6 +31,8 @@ class CrossQ(SoftControlAgent[CrossQConfig]):
 
     config_class = CrossQConfig
     has_target = False
+    # More than SAC's, so that it still explores once it has found a gait.
+    _entropy_per_action = -1 / 3
 
     def configure_model(self) -> None:
         super().configure_model()

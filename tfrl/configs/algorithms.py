@@ -200,7 +200,8 @@ class MaxEntropyConfig(CriticsConfig):
     tune_temperature: bool = setting(True, "Adjust the temperature towards target_entropy.")
     target_entropy: float | None = setting(
         None,
-        "The entropy to keep; none for -(action size), or 30% of the most that discrete ones have.",
+        "The entropy to keep; none for -(action size) in sac and a third of that in crossq. For "
+        "Discrete actions, none for 30% of the most that they have.",
     )
 
     def _has_reward_units(self) -> bool:
@@ -224,7 +225,7 @@ class CrossQConfig(MaxEntropyConfig):
     return_spread = 50.0
     optimizer_defaults: ClassVar = {"adam": {"beta_1": 0.5}}
 
-    learning_rate: float = override(AgentConfig, "learning_rate", 1e-3)
+    learning_rate: float = override(AgentConfig, "learning_rate", 2e-3)
     policy_delay: int = override(TD3Config, "policy_delay", 3)
     # Half the paper's, because the critics see each transition's two observations.
     batch_size: int = override(OffPolicyConfig, "batch_size", 128)
