@@ -187,7 +187,9 @@ class OffPolicyConfig(AgentConfig):
         0.5, "Share of each minibatch that comes from prefill.", above=0, below=1
     )
     max_scaled_return: float | None = setting(
-        None, "With normalize_rewards, the most deviations that a return may count for.", above=0
+        None,
+        "With normalize_rewards, rewards shrink further until no return exceeds this size.",
+        above=0,
     )
     scale_rewards: bool | None = setting(
         None,

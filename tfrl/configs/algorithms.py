@@ -154,7 +154,9 @@ class DQNConfig(OffPolicyConfig, QLearningConfig):
 class CriticsConfig(OffPolicyConfig):
     """Off-policy actor-critics."""
 
-    critics: int = setting(2, "Critics; targets use the lowest of their values.", minimum=1)
+    critics: int = setting(
+        2, "Critics; targets use the lowest of their values. For crossq, see pessimism.", minimum=1
+    )
     critic_learning_rate: float | None = override(ActorCriticConfig, "critic_learning_rate", None)
     custom_critic_learning_rate: dict[str, Any] = override(
         ActorCriticConfig, "custom_critic_learning_rate", {}
@@ -201,7 +203,7 @@ class MaxEntropyConfig(CriticsConfig):
     target_entropy: float | None = setting(
         None,
         "The entropy to keep; none for -(action size) in sac and a third of that in crossq. For "
-        "Discrete actions, none for 30% of the most that they have.",
+        "Discrete actions, none means 30% of the largest possible entropy.",
     )
 
     def _has_reward_units(self) -> bool:

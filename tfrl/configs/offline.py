@@ -50,7 +50,8 @@ class CQLConfig(DQNConfig):
     )
     relative_penalty: float = setting(
         0.05,
-        "From a log, that weight whatever the rewards' scale. It grows with the episodes' length.",
+        "From a log, the conservative penalty's weight, whatever the rewards' scale. It grows with "
+        "the episodes' length.",
         minimum=0,
     )
 
