@@ -76,3 +76,17 @@ def test_a_subclass_of_an_algorithm_has_its_preset():
         new_plan(Request(algo=algo, env="CartPole-v1"), is_stored=False) for algo in ("ppo", Mine)
     )
     assert mine.settings == stock.settings != type(stock.settings)() and mine.steps == stock.steps
+
+
+def test_the_temperature_suits_the_units_that_the_values_keep(tmp_path):
+    own = {"steps": 8, "eval_every": 0, "progress": False, "run_eagerly": True, "preset": "none"}
+    own |= {"hidden": (2,), "train_every": 4}
+    earlier = tfrl.train("sac", "Pendulum-v1", run_dir=tmp_path, **own).agent
+    scale = earlier.model.value_scale.numpy()
+    assert scale != 1 and earlier.config.temperature != tfrl.SAC.config_class().temperature
+    for start in ({"init_from": tmp_path}, {"model": earlier.model}):
+        later = tfrl.train("sac", "Pendulum-v1", **own, **start).agent
+        assert later.model.value_scale.numpy() == scale
+        assert later.config.temperature == earlier.config.temperature
+    with pytest.raises(tfrl.UsageError, match="run of sac, and crossq has another network"):
+        tfrl.train("crossq", "Pendulum-v1", init_from=tmp_path, **own)

@@ -95,3 +95,17 @@ def test_it_resumes_exactly_and_only_on_the_same_log(log, tmp_path):
 def test_what_cannot_be_prefilled_is_refused(log, algorithm, arguments, message):
     with pytest.raises(tfrl.UsageError, match=message):
         tfrl.train(algorithm, **{"env": Silent, "prefill": log, **arguments})
+
+
+def test_the_logs_returns_scale_rewards_before_the_agent_earns_any(log):
+    run = tfrl.train("td3", Silent, steps=20, prefill=log, gamma=0.5, **SMALL)
+    assert run.agent.model.value_scale.numpy() == pytest.approx((0.5 * 3 + 4) / 5)
+
+
+def test_a_log_of_another_action_space_is_named(tmp_path, caplog):
+    narrow = gymnasium.wrappers.RescaleAction(Silent(), np.float32(12), np.float32(13))
+    paying = gymnasium.wrappers.TransformReward(narrow, lambda reward: 1.0)
+    agent = tfrl.TD3(tfrl.make_env(paying).spaces, hidden=())
+    tfrl.evaluate(agent, paying, episodes=2, log=tmp_path / "log.csv")
+    tfrl.train("td3", Silent, steps=1, prefill=tmp_path / "log.csv", run_eagerly=True, **SMALL)
+    assert "were recorded in Box(12.0, 13.0" in caplog.text

@@ -81,11 +81,12 @@ def test_a_rare_reward_is_not_blown_up():
     assert agent.model.value_scale.numpy() == pytest.approx(2 / 5)
 
 
-def findings(returns=(10, 10), scores=(), schedule="constant", **series):
+def findings(returns=(10, 10), scores=(), schedule="constant", deviation=1.0, **series):
     episodes = Episodes()
     for number, value in enumerate(returns):
         episodes.append((number, value, 200, 0.0))
-    agent = eager_agent("ppo", CHOICE, learning_rate_schedule=schedule)
+    agent = eager_agent("ppo", CHOICE, learning_rate_schedule=schedule, normalize_rewards=True)
+    agent.model.value_scale.assign(deviation)
     agent.steps = 20_000
     trainer = types.SimpleNamespace(
         agent=agent, env=None, episodes=episodes, interrupted=False, criterion=Criterion()
@@ -110,6 +111,7 @@ def findings(returns=(10, 10), scores=(), schedule="constant", **series):
             "entropy_coef",
         ),
         ({"q_value": 100.0}, {"q_value": 12.0}, "lower learning_rate"),
+        ({"q_value": 100.0}, {"q_value": 100.0, "deviation": 50.0}, "layer_norm=true"),
         (
             {"scores": [100, 110, 120, 115, 20]},
             {"scores": [100, 20, 120, 30, 110, 25]},

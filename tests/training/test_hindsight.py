@@ -91,10 +91,49 @@ class NeedsInfo(Walk):
         return -info["cost"]
 
 
+class FewGoals(Walk):
+    observation_space = gymnasium.spaces.Dict(
+        Walk.observation_space.spaces | {"desired_goal": gymnasium.spaces.MultiDiscrete([4])}
+    )
+
+
+class WholePlaces(Walk):
+    """It stands on whole numbers, and is paid by its distance from a goal between them."""
+
+    observation_space = gymnasium.spaces.Dict(
+        Walk.observation_space.spaces | {"achieved_goal": gymnasium.spaces.Box(-9, 9, (1,), int)}
+    )
+
+    def _observe(self):
+        return super()._observe() | {
+            "achieved_goal": np.array([self.place]),
+            "desired_goal": np.float32([0.5]),
+        }
+
+    def step(self, action):
+        observation, _, _, truncated, info = super().step(action)
+        return observation, -abs(self.place - 0.5), False, truncated, info
+
+    def compute_reward(self, achieved, desired, info):
+        return -abs(achieved - desired).sum()
+
+    def compute_terminated(self, achieved, desired, info):
+        return False
+
+
+def test_goals_of_two_types_keep_their_fractions():
+    agent = tfrl.train("dqn", WholePlaces, steps=48, **SMALL | {"learning_starts": 99}).agent
+    columns, held = stored_steps(agent)
+    reached, goal = (column(columns, "next", key)[held] for key in ("achieved", "desired"))
+    np.testing.assert_array_equal(columns["reward"][held], -abs(reached - goal))
+    assert {0.5, 1} <= set(goal[:, 0])
+
+
 @pytest.mark.parametrize(
     ("env", "error", "message"),
     [
         ("CartPole-v1", tfrl.UsageError, "Dict observation whose achieved_goal and desired_goal"),
+        (FewGoals, tfrl.UsageError, "cannot hold all of achieved_goal"),
         (WithoutEnds, tfrl.UsageError, "needs the environment's compute_terminated"),
         (NeedsInfo, tfrl.EnvError, "an empty info.*KeyError.*cost"),
         (

@@ -227,7 +227,9 @@ class Agent(Generic[ConfigT, ModelT]):
         self.effects.probe()
         self.setup(num_envs)
         if self.config.normalize_rewards:
-            self._reward_scaler = RewardScaler(self.model.value_scale, self.config, num_envs)
+            self._reward_scaler = RewardScaler(
+                self.model.value_scale, self.config, num_envs, self.source.largest_return
+            )
             self.track(self._reward_scaler.variables, name="reward_scaler")
         self.num_envs = num_envs
         inputs = self.model.example_inputs(1, masked=False, sample=False)

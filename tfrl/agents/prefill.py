@@ -34,6 +34,8 @@ class PrefilledSource(ReplaySource):
         }
         self._columns = map_structure(_variable, columns)
         self._rows = len(logged.reward)
+        continues = ~(logged.terminated | logged.truncated)
+        self.largest_return = _largest_running_sum(columns["reward"], config.gamma * continues)
         self._share = max(1, round(config.prefill_share * config.batch_size))
 
     def minibatches(self, batch: Batch, knobs: Knobs) -> Minibatches:
@@ -62,6 +64,14 @@ class PrefilledSource(ReplaySource):
     def report_errors(self, sample: Transitions, error: tf.Tensor) -> None:
         own = slice(self._share, None)
         super().report_errors(sample._replace(index=sample.index[own]), error[own])
+
+
+def _largest_running_sum(reward: np.ndarray, decay: np.ndarray) -> float:
+    largest = running = 0.0
+    for step_reward, step_decay in zip(reward.tolist(), decay.tolist(), strict=True):
+        running += step_reward
+        largest, running = max(largest, abs(running)), running * step_decay
+    return largest
 
 
 def _variable(array: np.ndarray) -> tf.Variable:

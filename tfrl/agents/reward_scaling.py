@@ -15,9 +15,12 @@ class RewardScaler:
 
     Engstrom et al. 2020, arXiv:2005.12729, appendix A.2. Rare rewards have a tiny deviation, so
     `max_scaled_return` bounds the largest such sum too. Lee et al. 2025, arXiv:2502.15280.
+    `largest_return` is the largest that is known beforehand, as from a log.
     """
 
-    def __init__(self, scale: keras.Variable, config: AgentConfig, num_envs: int) -> None:
+    def __init__(
+        self, scale: keras.Variable, config: AgentConfig, num_envs: int, largest_return: float = 0.0
+    ) -> None:
         self._scale, self._gamma, self._spread = scale, config.gamma, config.return_spread
         self._max_return = getattr(config, "max_scaled_return", None)
         self._running = zeros_variable([num_envs], tf.float32)
@@ -26,6 +29,7 @@ class RewardScaler:
         self.variables = {"running_return": self._running, **moments}
         if self._max_return:
             self.variables["largest_return"] = zeros_variable([], tf.float32)
+            self.variables["largest_return"].assign(largest_return)
 
     def update(self, batch: Batch) -> None:
         continues = tf.cast(batch.continues, tf.float32)

@@ -43,6 +43,8 @@ class Source:
     draws_ahead = 1
     # The size of the returns, where all the data is known beforehand.
     returns: LogReturns | None = None
+    # The largest running sum of discounted rewards in what it holds from the start.
+    largest_return = 0.0
     # The steps that a batch counts for, where that is not its size.
     steps_per_batch: int | None = None
 

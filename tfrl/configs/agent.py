@@ -29,6 +29,8 @@ class AgentConfig(LearnerConfig):
         *("cnn", "shared_torso", "recurrent_size"),
         *("dropout", "sde", "normalize_observations"),
         *("attention_layers", "attention_size"),
+        # Values keep the parent's units, and the temperature is in those.
+        "temperature",
     )
 
     num_envs: int = setting(1, "Environments that are stepped side by side.", minimum=1)

@@ -17,7 +17,7 @@ def untuned_defaults(config: type[LearnerConfig], given: Mapping[str, Any]) -> d
     fields = config.fields()
     defaults: dict[str, Any] = {"normalize_observations": True}
     if not any(name in given for name in (*config.in_units_of_reward, "normalize_rewards")):
-        defaults |= _SCALED_REWARDS | {"temperature": _TEMPERATURE * config.return_spread}
+        defaults |= _SCALED_REWARDS | for_scaled_values(config)
     if all(name in fields and fields[name].default == 1 and name not in given for name in _BURSTS):
         defaults |= _BURSTS
     # At a constant rate a greedy policy keeps swinging, and so do critics without a target.
@@ -25,3 +25,8 @@ def untuned_defaults(config: type[LearnerConfig], given: Mapping[str, Any]) -> d
     if swings and not any("learning_rate" in name for name in given):
         defaults["learning_rate_schedule"] = "linear"
     return {name: value for name, value in defaults.items() if name in fields}
+
+
+def for_scaled_values(config: type[LearnerConfig]) -> dict[str, Any]:
+    """Defaults that suit values in units of the returns' spread."""
+    return {"temperature": _TEMPERATURE * config.return_spread}

@@ -8,6 +8,7 @@ import numpy as np
 from tfrl.envs.access import EnvAccess, Query
 from tfrl.errors import EnvError, TfrlError, UsageError
 from tfrl.spaces.description import Spaces
+from tfrl.spaces.leaf import Leaf
 
 _FUNCTIONS = ("compute_reward", "compute_terminated")
 # Rounding goals to float32 can tip a step that lies on the edge of success.
@@ -29,6 +30,7 @@ class Goals:
                 "hindsight needs a Dict observation whose achieved_goal and desired_goal are "
                 f"arrays of one shape, and which encode does not ignore; got {spaces.observation}."
             )
+        _require_room(achieved, desired)
         if envs is None:
             raise UsageError("hindsight needs environments to ask for rewards, and a log has none.")
         for name in _FUNCTIONS:
@@ -40,13 +42,13 @@ class Goals:
                     f"{error}"
                 ) from None
         self.achieved, self.desired = achieved.name, desired.name
-        self._envs, self._space = envs, spaces.observation["achieved_goal"]  # type: ignore[index]
+        self._envs, self._dtype = envs, np.result_type(achieved.space.dtype, desired.space.dtype)
         self._checked = self._mismatches = 0
 
     def outcomes(self, env: int, achieved: np.ndarray, desired: np.ndarray) -> list[np.ndarray]:
         """Rewards and terminations `[L, k]` by environment number `env`, of goals `[L, k, ...]`."""
         lead, shape = achieved.shape[:2], (-1, *achieved.shape[2:])
-        rows = (goals.reshape(shape).astype(self._space.dtype) for goals in (achieved, desired))
+        rows = (goals.reshape(shape).astype(self._dtype) for goals in (achieved, desired))
         # One call for each, since few environments' functions all take a batch.
         arguments: list[tuple[Any, ...]] = [(*pair, {}) for pair in zip(*rows, strict=True)]
         queries = [
@@ -91,3 +93,16 @@ class Goals:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._checked, self._mismatches = state["checked"], state["mismatches"]
+
+
+def _require_room(achieved: Leaf, desired: Leaf) -> None:
+    """Refuses a desired goal whose codes or pixels cannot hold every achieved one."""
+    if achieved.is_box:
+        extremes = np.stack([achieved.space.low, achieved.space.high])
+    else:
+        extremes = np.stack([achieved.start, achieved.start + achieved.counts - 1])
+    if (desired.holds_codes or desired.is_image) and desired.outside(extremes).any():
+        raise UsageError(
+            f"hindsight makes achieved goals the desired ones, but desired_goal, {desired.space}, "
+            f"cannot hold all of achieved_goal, {achieved.space}. Give both the same space."
+        )

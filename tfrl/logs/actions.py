@@ -35,6 +35,7 @@ class Actions:
         following: The choices in the `next_action` column, `[n]`.
         offers: The choices `[n, K]` in `possible_actions` and in `possible_next_actions`.
         slot: The position of each choice among those on offer, `[n]`.
+        parts: The names of a continuous action's A numbers.
     """
 
     chosen: np.ndarray
@@ -45,6 +46,7 @@ class Actions:
     names: tuple[int, ...] | tuple[str, ...] | None = None
     features: tuple[Feature, ...] | None = None
     table: np.ndarray | None = None
+    parts: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
     @property
@@ -168,7 +170,8 @@ def _continuous(table: Table, columns: dict[str, Column]) -> Actions:
     if any(feature.categories is not None for feature in found.features):
         first.refuse(~missing.all(axis=1), "is part of an action that is not all numbers")
     first.refuse(missing.any(axis=1) & ~missing.all(axis=1), "is part of an incomplete action")
-    return Actions(chosen=found.matrix, acted=~missing.all(axis=1))
+    parts = tuple(feature.name for feature in found.features)
+    return Actions(chosen=found.matrix, acted=~missing.all(axis=1), parts=parts)
 
 
 def _named(

@@ -102,6 +102,7 @@ def assemble(
         states=states.matrix,
         possible=possible,
         action_table=actions.table,
+        action_parts=actions.parts,
         state_index=row,
         next_state_index=links.next_state,
         has_next=links.has_next,

@@ -98,6 +98,7 @@ def learnable_steps(log: Log, spaces: Spaces, gamma: float = 1.0) -> Batch:
 
 def _steps(view: LogView, rows: np.ndarray, gamma: float) -> Batch:
     log, spaces = view.log, view.spaces
+    view.warn_of_other_units()
     steps = view.batch(rows, gamma=gamma).map(lambda part: part[:, 0])
     for layout, value in (
         (spaces.observation_layout, steps.observation),

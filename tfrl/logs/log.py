@@ -42,6 +42,7 @@ class Log:
         columns: The columns that were used for each role.
         notes: What else was inferred, filled in or dropped, and why.
         breaks: In how many places missing rows cut an episode in two.
+        action_parts: The names of a continuous action's numbers, where the log gave any.
         reading: How it was read, as JSON: the `columns` of every role, the `unused` ones, and the
             `time_limit`, `action_features`, `encoding` and `reader_version` that applied.
     """
@@ -66,6 +67,7 @@ class Log:
     notes: tuple[str, ...]
     breaks: int
     reading: dict[str, Any] = dataclasses.field(default_factory=dict)
+    action_parts: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.reward)

@@ -91,7 +91,7 @@ def request_reading(spaces: Spaces) -> dict[str, Any]:
     return dict(reading.get("served", reading))
 
 
-def split_state(spaces: Spaces, matrix: np.ndarray) -> dict[str, np.ndarray]:
+def split_state(spaces: Spaces, matrix: np.ndarray, dtype: Any = None) -> dict[str, np.ndarray]:
     """Features `[n, F]` as the observation's state leaves, by name. No features give one zero."""
     if not matrix.shape[1]:
         matrix = np.zeros((len(matrix), 1))
@@ -99,7 +99,7 @@ def split_state(spaces: Spaces, matrix: np.ndarray) -> dict[str, np.ndarray]:
     matrix = matrix if columns is None else matrix[:, columns]
     parts = np.split(matrix, np.cumsum([leaf.size for leaf in leaves])[:-1], axis=1)
     return {
-        leaf.name: part.reshape(-1, *leaf.shape).astype(leaf.dtype, copy=False)
+        leaf.name: part.reshape(-1, *leaf.shape).astype(dtype or leaf.dtype, copy=False)
         for leaf, part in zip(leaves, parts, strict=True)
     }
 

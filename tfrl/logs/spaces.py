@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from tfrl.errors import UsageError
+from tfrl.logs.keys import schema_for
 from tfrl.logs.limits import MAX_FEATURES
 from tfrl.logs.log import NO_ACTION, Log
 from tfrl.logs.preprocessing import fit_preprocessing
@@ -20,12 +21,9 @@ def spaces_for(log: Log, *, parametric: bool, known: Spaces | None = None) -> Sp
     it holds the state's `preprocessing`; and where actions have features, their
     `action_preprocessing` and, if they are always the same, their `action_table`.
     """
-    if known is None and log.schema.spaces is not None:
-        try:
-            known = Spaces.from_dict(log.schema.spaces)
-        except (KeyError, TypeError, ValueError, AssertionError):
-            raise UsageError(f"The spaces in the header of {log.source} are damaged.") from None
-    features: dict[str, Any] = {"schema": {**log.schema.to_dict(), "spaces": None}}
+    known = known or recorded_spaces(log)
+    schema = log.schema if known is None else schema_for(log, known)
+    features: dict[str, Any] = {"schema": {**schema.to_dict(), "spaces": None}}
     features["reading"] = log.reading
     table, described = log.action_table, log.schema.action_features
     if known is None:
@@ -51,6 +49,14 @@ def spaces_for(log: Log, *, parametric: bool, known: Spaces | None = None) -> Sp
         features=features,
         encode=known.encode,
     )
+
+
+def recorded_spaces(log: Log) -> Spaces | None:
+    """The spaces in the log's header, if it has any."""
+    try:
+        return None if log.schema.spaces is None else Spaces.from_dict(log.schema.spaces)
+    except (KeyError, TypeError, ValueError, AssertionError):
+        raise UsageError(f"The spaces in the header of {log.source} are damaged.") from None
 
 
 def _unbounded(*shape: int) -> gym.Box:

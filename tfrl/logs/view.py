@@ -1,5 +1,6 @@
 """A log as a model sees it: features, actions and masks laid out for the model's spaces."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,25 +8,31 @@ import numpy as np
 
 from tfrl.data.batch import Batch
 from tfrl.errors import UsageError
+from tfrl.logs.keys import key_order, schema_for
 from tfrl.logs.log import NO_ACTION, Log, listed
 from tfrl.logs.rows import split_state
 from tfrl.logs.schema import OTHER_CATEGORY, Feature, Schema, plain_name, plain_text
+from tfrl.logs.spaces import recorded_spaces
 from tfrl.spaces.actions import box_scale, to_policy_scale
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import MISSING, candidates_leaf, state_columns, state_leaves
+
+# A policy that keeps pushing against its bounds overshoots them up to about this often.
+_USUALLY_CLIPPED = 0.5
 
 
 class LogView:
     """Translates between a log and `spaces`, and refuses a log that does not fit them.
 
     If the spaces came from a log, features, categories and actions are matched by name.
-    Otherwise features fill the observation's leaves in order.
+    Otherwise features fill the observation's leaves, by their keys or else in order.
     """
 
     def __init__(self, log: Log, spaces: Spaces) -> None:
         self.log, self.spaces = log, spaces
         fitted = spaces.features or {}
-        self._schema = Schema.from_dict(fitted["schema"]) if fitted else log.schema
+        self._is_fitted = bool(fitted)
+        self._schema = Schema.from_dict(fitted["schema"]) if fitted else schema_for(log, spaces)
         self._state = _Matching(log.source, log.schema.features, self._schema.features, np.nan)
         self._offered = candidates_leaf(spaces)
         self._check_state()
@@ -113,6 +120,22 @@ class LogView:
         )
         return batch.map(lambda array: array[:, None])
 
+    def warn_of_other_units(self) -> None:
+        """Warns where continuous actions seem not to be in the units of the action space."""
+        log, spaces = self.log, self.spaces
+        if self._offered or not spaces.is_continuous:
+            return
+        recorded = recorded_spaces(log)
+        clipped = np.mean(self._within_bounds(self._vectors) != self._vectors)
+        if recorded is not None and recorded.action != spaces.action:
+            sign = f"were recorded in {recorded.action}"
+        elif clipped > _USUALLY_CLIPPED:
+            sign = f"are clipped in {clipped:.0%} of their values"
+        else:
+            return
+        message = "The actions in %s %s. They must be in the units of %s."
+        logging.getLogger("tfrl").warning(message, log.source, sign, spaces.action)
+
     def _marked(self, outputs: np.ndarray) -> np.ndarray:
         mask = np.zeros((len(outputs), self.spaces.mask_size + 1), bool)
         np.put_along_axis(mask, outputs, True, axis=1)
@@ -124,9 +147,8 @@ class LogView:
         if self.spaces.is_discrete:
             return self._number[self.log.action[rows]].astype(np.int32)
         layout = self.spaces.action_layout
-        parts = np.split(
-            self._vectors[rows], np.cumsum([leaf.size for leaf in layout.leaves])[:-1], 1
-        )
+        vectors = self._within_bounds(self._vectors[rows])
+        parts = np.split(vectors, np.cumsum([leaf.size for leaf in layout.leaves])[:-1], 1)
         shaped = [a.reshape(-1, *leaf.shape) for leaf, a in zip(layout.leaves, parts, strict=True)]
         return to_policy_scale(self.spaces, layout.unflatten(shaped))
 
@@ -148,6 +170,23 @@ class LogView:
                     f"In {log.source}, the feature {feature.name!r} is text or has missing values, "
                     "but this model takes only numbers that are all present."
                 )
+        if log.reading.get("reader_version") != 1:
+            self._check_whole_numbers(states)
+
+    def _check_whole_numbers(self, states: np.ndarray) -> None:
+        """Refuses values that a leaf of codes or pixels would turn into others."""
+        leaves = [leaf for leaf in state_leaves(self.spaces) if leaf.dtype.kind != "f"]
+        parts = split_state(self.spaces, states, np.float32) if leaves else {}
+        for leaf in leaves:
+            part = parts[leaf.name]
+            # Resizing leaves fractions in pixels, which do no harm unless all lie within 0 to 1.
+            is_bytes = leaf.is_image and part.max() > 1
+            wrong = leaf.outside(np.floor(part) if is_bytes else part)
+            if wrong.any():
+                raise UsageError(
+                    f"{self.log.source} has the {leaf.name} {part[wrong][0]:g}, outside "
+                    f"{leaf.space}, which holds whole numbers."
+                )
 
     def _check_candidates(self, size: int) -> None:
         got = 0 if self._table is None else self._table.shape[1]
@@ -165,7 +204,7 @@ class LogView:
         ours: Sequence[Any] = log.schema.action_names or ()
         theirs: Sequence[Any] = range(start, start + count)
         stored = self._schema.action_names or ()
-        if len(stored) == count and not (self._schema is log.schema and isinstance(stored[0], int)):
+        if len(stored) == count and (self._is_fitted or not isinstance(stored[0], int)):
             theirs = stored
         if not ours:
             assert self._table is not None
@@ -183,19 +222,23 @@ class LogView:
         log, layout = self.log, self.spaces.action_layout
         names = log.schema.action_names or ("",)
         if log.continuous:
-            vectors = log.action
+            vectors, parts = log.action, log.action_parts
         elif isinstance(names[0], int):
-            vectors = np.array(names, np.float32)[log.action, None]
+            vectors, parts = np.array(names, np.float32)[log.action, None], ()
         elif self._table is not None:
             vectors = self._table[log.action]
+            parts = tuple(feature.name for feature in self._schema.action_features or ())
         else:
             raise self._action_mismatch(f"are {listed(names)}")
         if vectors.shape[1] != self.spaces.action_size:
             raise self._action_mismatch(f"have the shape ({vectors.shape[1]},)")
+        return vectors[:, key_order(log, parts, layout.leaves)] if parts else vectors
+
+    def _within_bounds(self, vectors: np.ndarray) -> np.ndarray:
+        """Environments clip what a policy asks for, but logs often hold the request."""
         if not self.spaces.is_continuous:
             return vectors
-        # Environments clip what a policy asks for, but logs often hold the request.
-        scales = [box_scale(leaf) for leaf in layout.leaves]
+        scales = [box_scale(leaf) for leaf in self.spaces.action_layout.leaves]
         low, high = (
             np.concatenate([getattr(s, side).ravel() for s in scales]) for side in ("low", "high")
         )
@@ -216,7 +259,8 @@ class _Matching:
     ) -> None:
         self._same, self._absent = tuple(given) == tuple(wanted), absent
         position = {plain_name(feature.name): index for index, feature in enumerate(given)}
-        self._columns = [position.get(plain_name(feature.name), -1) for feature in wanted]
+        exact = {feature.name: index for index, feature in enumerate(given)}
+        self._columns = [exact.get(f.name, position.get(plain_name(f.name), -1)) for f in wanted]
         found = sum(column >= 0 for column in self._columns)
         unnamed = any(all(f.name.isdecimal() for f in features) for features in (given, wanted))
         if not found and unnamed and len(given) == len(wanted):

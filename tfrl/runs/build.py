@@ -131,7 +131,7 @@ def build(
     learner = make_learner(plan, task.spaces, resumed or parent, **task.learner_options)
     learner.origin = task.plan.describe() | task.findings | {"spaces": task.spaces.to_dict()}
     if parent:
-        learner.start_from(parent.load_policy("best", learner))
+        _start_from(parent, learner, plan.algorithm.name)
     elif resumed and plan.run.num_workers and resumed.stored_policy("last"):
         # Workers get a traced policy, and some layers turn their weights into its constants.
         learner.load_policy_state(resumed.load_policy("last", learner))
@@ -199,6 +199,19 @@ def load_opponent(opponent: Any) -> Any:
     return load_learner(
         Plan.from_description(directory.description()).with_code({}), directory, "best"
     )
+
+
+def _start_from(parent: RunDirectory, learner: Any, algorithm: str) -> None:
+    policy = parent.load_policy("best", learner)
+    try:
+        learner.start_from(policy)
+    except UsageError as error:
+        theirs = parent.description(kind=None)["algorithm"]
+        if theirs == algorithm:
+            raise
+        raise UsageError(
+            f"init_from is a run of {theirs}, and {algorithm} has another network here. {error}"
+        ) from None
 
 
 def _stopping_rules(config: RunConfig) -> list[Callback]:

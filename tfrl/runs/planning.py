@@ -13,7 +13,7 @@ from tfrl.configs.preset import preset_for
 from tfrl.configs.registry import Algorithm, find_algorithm
 from tfrl.configs.run import EnvConfig, RunConfig
 from tfrl.configs.team import CUSTOM, TeamConfig, game_defaults
-from tfrl.configs.untuned import untuned_defaults
+from tfrl.configs.untuned import for_scaled_values, untuned_defaults
 from tfrl.envs.factory import env_factory, is_game
 from tfrl.errors import UsageError, suggest
 from tfrl.runs.datasets import DEMO_SETTINGS, SOURCES, Dataset, storable
@@ -91,7 +91,12 @@ def new_plan(request: Request, *, is_stored: bool, as_first_release: bool = Fals
     init_from = storable("init_from", request.init_from)
     if init_from is not None:
         values |= inherited_settings(RunDirectory(init_from), algorithm, given, request.code)
-    if init_from is not None or getattr(request.code.get("model"), "has_learned", False):
+    model = request.code.get("model")
+    is_trained = getattr(model, "has_learned", False)
+    is_scaled = is_trained and model.value_scale.numpy() != 1  # type: ignore[union-attr]
+    if is_scaled and not given.keys() & algorithm.config.in_units_of_reward:
+        values = for_scaled_values(algorithm.config) | values
+    if init_from is not None or is_trained:
         values |= algorithm.config.after_pretraining(values | given)
     values = {name: value for name, value in values.items() if name in known} | given
     values |= _game_settings(kind, env, values, steps, init_from)

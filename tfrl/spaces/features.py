@@ -27,21 +27,26 @@ def state_leaves(spaces: Spaces) -> list[Leaf]:
     return [leaf for leaf in leaves if leaf.path[:1] not in ((CANDIDATES,), ("action_mask",))]
 
 
-def state_columns(spaces: Spaces, width: int) -> slice | np.ndarray | None:
-    """Which of a log's `width` columns fill the state's leaves; `None` if they do not fit.
-
-    A log may hold the arrays that `encode` ignores, too.
-    """
+def logged_leaves(spaces: Spaces, width: int) -> list[Leaf]:
+    """The state's leaves in a log of `width` columns, which may hold what `encode` ignores too."""
     leaves = state_leaves(spaces)
     if width == sum(leaf.size for leaf in leaves):
-        return slice(None)
+        return leaves
     whole = spaces
     for key in (key for key, choice in spaces.encode.items() if choice == "ignore"):
         # What is no array, such as text, cannot have been logged.
         with contextlib.suppress(UsageError):
             others = {other: choice for other, choice in whole.encode.items() if other != key}
             whole = Spaces(spaces.observation, spaces.action, encode=others)
-    logged, wanted = state_leaves(whole), {leaf.path for leaf in leaves}
+    return state_leaves(whole)
+
+
+def state_columns(spaces: Spaces, width: int) -> slice | np.ndarray | None:
+    """Which of a log's `width` columns fill the state's leaves; `None` if they do not fit."""
+    leaves = state_leaves(spaces)
+    if width == sum(leaf.size for leaf in leaves):
+        return slice(None)
+    logged, wanted = logged_leaves(spaces, width), {leaf.path for leaf in leaves}
     is_wanted = np.repeat([leaf.path in wanted for leaf in logged], [leaf.size for leaf in logged])
     return np.flatnonzero(is_wanted) if width == len(is_wanted) else None
 

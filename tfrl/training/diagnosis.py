@@ -88,16 +88,20 @@ class Diagnosis(Callback):
         q, episodes = self._series["q_value"], trainer.episodes
         if not q or not len(episodes) or not episodes.returns.any():
             return
-        horizon = 1 / max(1 - trainer.agent.config.gamma, 1e-3)
+        config, scale = trainer.agent.config, float(trainer.agent.model.value_scale.numpy())
+        horizon = 1 / max(1 - config.gamma, 1e-3)
         # An episode that a time limit cut would have gone on earning.
         limit = np.max(np.abs(episodes.returns) * np.maximum(horizon / episodes.lengths, 1))
+        if config.normalize_rewards:
+            # Costs and gains may cancel over an episode, but not in the deviation of their sums.
+            limit = max(limit, scale * config.return_spread)
         if self._series["temperature"]:
             bonus = self._series["temperature"][-1] * abs(self._series["entropy"][-1]) * horizon
-            limit += bonus * float(trainer.agent.model.value_scale.numpy())
+            limit += bonus * scale
         if abs(q[-1]) > _Q_MARGIN * limit:
             yield (
                 f"Q has reached {q[-1]:.3g}, but no episode suggests a value beyond {limit:.3g}. "
-                "Try a lower learning_rate, or layer_norm=true."
+                f"Try a lower learning_rate{'' if config.layer_norm else ', or layer_norm=true'}."
             )
 
     def _last_policy(self, trainer: "Trainer[Any]") -> Iterator[str]:

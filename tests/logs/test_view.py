@@ -1,0 +1,97 @@
+"""A log that tfrl did not write, laid out for an environment's spaces."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces as gym
+
+import tfrl
+from tfrl.logs.demonstrations import learnable_steps
+from tfrl.logs.rows import RowEncoder
+from tfrl.logs.spaces import spaces_for
+from tfrl.spaces.description import Spaces
+
+ONE, TWO = gym.Box(-99, 99, (1,)), gym.Box(-99, 99, (2,))
+FLIGHT = gym.Dict(speed=ONE, goal=TWO, desired_goal=TWO)
+EXPECTED = {"speed": [1], "goal": [2, 3], "desired_goal": [4, 5]}
+
+
+def log_of(state, action=0, **reading):
+    rows = [state | {"action": action, "reward": 1.0, "terminated": True}] * 3
+    return tfrl.read_log(rows, **reading)
+
+
+def first(arrays):
+    return {key: array[0].tolist() for key, array in arrays.items()}
+
+
+@pytest.mark.parametrize("is_fitted", [False, True])
+@pytest.mark.parametrize(
+    "state",
+    [
+        {"observation": EXPECTED},
+        EXPECTED | {"speed": 1},
+        {"Speed": 1, "goal_0": 2, "desiredGoal[0]": 4, "goal_1": 3, "desiredGoal[1]": 5},
+        {"obs_speed": 1, "obs_goal": [2, 3], "obs_desired_goal": [4, 5]},
+        {"speed": 1, "aim": [4, 5], "place": [2, 3]},
+        {"observation": [4, 5, 2, 3, 1]},
+    ],
+)
+def test_columns_find_their_keys_and_the_rest_fill_sorted_ones(state, is_fitted):
+    log, spaces = log_of(state), Spaces(FLIGHT, gym.Discrete(2))
+    if is_fitted:
+        spaces = spaces_for(log, parametric=False, known=spaces)
+    assert first(learnable_steps(log, spaces).observation) == EXPECTED
+
+
+def test_an_ignored_key_is_left_out_by_its_name():
+    spaces = Spaces(FLIGHT, gym.Discrete(2), encode={"goal": "ignore"})
+    seen = first(learnable_steps(log_of(EXPECTED), spaces).observation)
+    assert seen == {"speed": [1], "desired_goal": [4, 5]}
+
+
+def test_a_request_finds_the_same_keys():
+    spaces = spaces_for(log_of(EXPECTED), parametric=False, known=Spaces(FLIGHT, gym.Discrete(2)))
+    assert list(first(RowEncoder(spaces)([EXPECTED])).values()) == [[4, 5], [2, 3], [1]]
+
+
+def test_the_first_reader_fills_keys_by_position():
+    log = log_of(EXPECTED, reader_version=1)
+    seen = first(learnable_steps(log, Spaces(FLIGHT, gym.Discrete(2))).observation)
+    assert seen == {"desired_goal": [1, 2], "goal": [3, 4], "speed": [5]}
+
+
+@pytest.mark.parametrize("layout", ["map", "columns"])
+def test_actions_find_their_keys(layout):
+    unit = gym.Box(-1, 1, (1,))
+    actions = [{"throttle": value, "brake": -value} for value in (0.25, 0.5, 0.75)]
+    rows = [
+        {"x": 0, "reward": 1, "terminated": True} | ({"action": own} if layout == "map" else own)
+        for own in actions
+    ]
+    log = tfrl.read_log(rows, columns=None if layout == "map" else {"action": list(actions[0])})
+    steps = learnable_steps(log, Spaces(ONE, gym.Dict(throttle=unit, brake=unit)))
+    assert first(steps.action) == {"throttle": [0.25], "brake": [-0.25]}
+
+
+@pytest.mark.parametrize(
+    ("space", "wrong", "right"),
+    [
+        (gym.Discrete(4), 1.6, 2.0),
+        (gym.Box(0, 255, (2, 2), np.uint8), [0.5] * 4, [127.5] * 4),
+        (gym.Box(0, 255, (2, 2), np.uint8), [256.0] * 4, [0, 1, 1, 0]),
+    ],
+)
+def test_values_that_whole_numbers_would_change_are_refused(space, wrong, right):
+    spaces = Spaces(space, gym.Discrete(2))
+    with pytest.raises(tfrl.UsageError, match="which holds whole numbers"):
+        learnable_steps(log_of({"observation": wrong}), spaces)
+    kept = learnable_steps(log_of({"observation": right}), spaces).observation[0]
+    np.testing.assert_array_equal(np.ravel(kept), np.floor(right))
+
+
+def test_actions_in_other_units_are_named(caplog):
+    log = log_of({"x": 0}, action=[0.5])
+    learnable_steps(log, Spaces(ONE, ONE))
+    assert not caplog.text
+    learnable_steps(log, Spaces(ONE, gym.Box(10, 20, (1,))))
+    assert "clipped in 100% of their values" in caplog.text
