@@ -90,3 +90,12 @@ def test_the_temperature_suits_the_units_that_the_values_keep(tmp_path):
         assert later.config.temperature == earlier.config.temperature
     with pytest.raises(tfrl.UsageError, match="run of sac, and crossq has another network"):
         tfrl.train("crossq", "Pendulum-v1", init_from=tmp_path, **own)
+
+
+def test_a_log_leaves_the_parents_normaliser_as_it_is(parent):
+    rows = [{"x": 50.0 + i, "action": i % 2, "reward": 1, "terminated": True} for i in range(4)]
+    own = {"updates": 2, "eval_every": 0, "progress": False, "run_eagerly": True}
+    child = tfrl.train("bc", Counter, demos=rows, init_from=parent.run_dir, **own).agent
+    (ours,), (theirs,) = (a.model.encoder.normalizers.values() for a in (child, parent.agent))
+    assert theirs.count.numpy() > 0
+    np.testing.assert_equal(ours.get_weights(), theirs.get_weights())

@@ -5,7 +5,9 @@ import pytest
 from gymnasium import spaces as gym
 
 import tfrl
+from tfrl.estimators.agent_policy import ModelPolicy
 from tfrl.logs.demonstrations import learnable_steps
+from tfrl.logs.native import Header, write_log
 from tfrl.logs.rows import RowEncoder
 from tfrl.logs.spaces import spaces_for
 from tfrl.spaces.description import Spaces
@@ -32,15 +34,47 @@ def first(arrays):
         EXPECTED | {"speed": 1},
         {"Speed": 1, "goal_0": 2, "desiredGoal[0]": 4, "goal_1": 3, "desiredGoal[1]": 5},
         {"obs_speed": 1, "obs_goal": [2, 3], "obs_desired_goal": [4, 5]},
+        {"my/speed": 1, "goal_1": 3, "goal_0": 2, "myDesiredGoalX": 4, "myDesiredGoalY": 5},
+        {"observation": {"speed": 1, "goal": {"x": 2, "y": 3}, "desired_goal": {"x": 4, "y": 5}}},
+        {"goal_speed": 2, "speed": 1, "goal_angle": 3, "desired_goal": [4, 5]},
         {"speed": 1, "aim": [4, 5], "place": [2, 3]},
         {"observation": [4, 5, 2, 3, 1]},
     ],
 )
-def test_columns_find_their_keys_and_the_rest_fill_sorted_ones(state, is_fitted):
+def test_columns_find_their_keys_and_the_rest_fill_sorted_ones(state, is_fitted, caplog):
     log, spaces = log_of(state), Spaces(FLIGHT, gym.Discrete(2))
     if is_fitted:
         spaces = spaces_for(log, parametric=False, known=spaces)
     assert first(learnable_steps(log, spaces).observation) == EXPECTED
+    assert ("aim.0, aim.1, place.0, place.1 do not match" in caplog.text) == ("aim" in state)
+
+
+def test_a_policy_from_a_plain_list_reads_a_named_log_by_its_keys():
+    known = Spaces(FLIGHT, gym.Discrete(2))
+    spaces = spaces_for(log_of({"observation": [0] * 5}), parametric=False, known=known)
+    assert first(learnable_steps(log_of(EXPECTED), spaces).observation) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("recorded", "expected"),
+    [
+        (["1", "2", "3"], {"1": [7], "2": [8], "3": [9]}),
+        (["angle", "mass", "speed"], {"mass": [8], "speed": [9], "tilt": [7]}),
+    ],
+)
+def test_a_native_logs_header_names_its_columns(recorded, expected, tmp_path):
+    theirs, ours = (
+        Spaces(gym.Dict(dict.fromkeys(keys, ONE)), gym.Discrete(2)) for keys in (recorded, expected)
+    )
+    steps = {"observation": [[7.0, 8, 9]], "action": [0], "reward": [1], "terminated": [True]}
+    write_log(tmp_path / "log.csv", steps, Header(spaces=theirs.to_dict()))
+    assert first(learnable_steps(tfrl.read_log(tmp_path / "log.csv"), ours).observation) == expected
+
+
+def test_an_index_is_not_taken_for_a_key():
+    spaces = Spaces(gym.Dict({"1": ONE, "2": ONE}), gym.Discrete(2))
+    seen = first(learnable_steps(log_of({"obs_0": 7, "obs_1": 8}), spaces).observation)
+    assert seen == {"1": [7], "2": [8]}
 
 
 def test_an_ignored_key_is_left_out_by_its_name():
@@ -95,3 +129,37 @@ def test_actions_in_other_units_are_named(caplog):
     assert not caplog.text
     learnable_steps(log, Spaces(ONE, gym.Box(10, 20, (1,))))
     assert "clipped in 100% of their values" in caplog.text
+
+
+@pytest.mark.parametrize("action", [gym.Dict(throttle=ONE, brake=ONE, gear=ONE), None])
+def test_a_policys_actions_come_in_the_order_of_the_log_that_judges_it(action):
+    def log_with(*keys):
+        rows = [{"x": 0, "reward": 1, "terminated": True} | dict.fromkeys(keys, v) for v in (-9, 9)]
+        return tfrl.read_log(rows, columns={"action": keys})
+
+    own, later = log_with("brake", "gear", "throttle"), log_with("gear", "throttle", "brake")
+    spaces = spaces_for(own, parametric=False, known=action and Spaces(ONE, action))
+    model = tfrl.TD3(spaces, hidden=(4,)).model
+    ours, theirs = (
+        ModelPolicy(model, log)(np.ones((1, 1)), np.zeros((1, 0))) for log in (own, later)
+    )
+    assert len(set(ours[0])) == 3
+    np.testing.assert_array_equal(theirs, ours[:, [1, 2, 0]])
+
+
+@pytest.mark.parametrize("orders", [[[2, 1, 0]] * 3, [[2, 1, 0], [0, 1, 2], [1, 2, 0]]])
+def test_candidates_that_never_change_keep_their_slots(orders):
+    offers = np.eye(3)[orders]
+    rows = [
+        {"x": 0, "candidates": offer.tolist(), "action": slot, "reward": slot, "terminated": True}
+        for slot, offer in enumerate(offers)
+    ]
+    spaces = Spaces(gym.Dict(x=ONE, candidates=gym.Box(0, 1, (3, 3))), gym.Discrete(3))
+    steps = learnable_steps(tfrl.read_log(rows), spaces)
+    np.testing.assert_array_equal(steps.observation["candidates"], offers)
+    assert steps.action.tolist() == [0, 1, 2]
+
+
+def test_given_next_columns_follow_the_states_that_they_name():
+    state = {"x": 1, "v": 2, "next_v": 20, "next_x": 10}
+    assert log_of(state, columns="next_state=next_*").next_observation[0].tolist() == [10, 20]

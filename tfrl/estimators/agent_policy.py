@@ -54,7 +54,8 @@ class ModelPolicy:
         action = model.step(observation, action_mask=mask, deterministic=True).action
         layout = model.spaces.action_layout
         if not model.spaces.is_discrete:
-            return np.hstack([part.reshape(len(raw), -1) for part in layout.flatten(action)])
+            parts = [part.reshape(len(raw), -1) for part in layout.flatten(action)]
+            return view.as_logged(np.hstack(parts))
         chosen = view.outputs(offered) == (action - layout.leaves[0].start)[:, None]
         return self._explore(chosen / chosen.sum(axis=1, keepdims=True), allowed)
 

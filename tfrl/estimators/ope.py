@@ -17,6 +17,7 @@ from tfrl.estimators.reading import OwnLog, arguments_for, differences, without_
 from tfrl.estimators.result import OpeResult
 from tfrl.logs import Log, read_log
 from tfrl.logs.fingerprint import fingerprint
+from tfrl.logs.spaces import in_listed_order
 
 COLUMN = "column:"
 
@@ -60,13 +61,16 @@ def ope(data: Any, policy: Any, *, baseline: Any = None, **settings: Any) -> Ope
         reading = arguments_for(own_logs, reading, columns)
         log = read_log(data, **reading)
         logging.getLogger("tfrl").info("%s", log)
+    digest = fingerprint(log)
+    for item in given:
+        log = in_listed_order(log, getattr(getattr(item, "model", item), "spaces", None))
     target, *other = (_as_policy(item, log, data, reading, config) for item in given)
     doubts = list(dict.fromkeys(doubt for own in own_logs for doubt in differences(log, own)))
     judge = functools.partial(
         estimate, policy=target, config=config, baseline=other[0] if other else None
     )
     origin = getattr(policy, "origin", None) or {}
-    if origin.get("log", {}).get("fingerprint") == fingerprint(log):
+    if origin.get("log", {}).get("fingerprint") == digest:
         return _on_its_training_log(judge, log, origin, doubts)
     if isinstance(data, str | os.PathLike) and _is_training_path(Path(data), origin):
         text = f"The policy learned from {data}. On rows that it held then, the gain is optimistic."

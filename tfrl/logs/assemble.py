@@ -28,7 +28,7 @@ from tfrl.logs.items import read_items
 from tfrl.logs.log import NO_ACTION, Log, listed
 from tfrl.logs.native import Header, read_header
 from tfrl.logs.notations import with_plain_cells
-from tfrl.logs.offers import settle_offers
+from tfrl.logs.offers import listed_order, settle_offers
 from tfrl.logs.schema import Schema
 from tfrl.logs.sources import load_table
 from tfrl.logs.table import Table, join_columns
@@ -103,6 +103,7 @@ def assemble(
         possible=possible,
         action_table=actions.table,
         action_parts=actions.parts,
+        offer_order=listed_order(actions, links, len(states.matrix)),
         state_index=row,
         next_state_index=links.next_state,
         has_next=links.has_next,

@@ -190,6 +190,11 @@ def assign_roles(
             f"{source}: the state has the columns {listed(roles.get('state', ()))}, but the next "
             f"state has {listed(roles['next_state'])}. Name both, as state= and next_state=."
         )
+    if roles.get("next_state") and not version1.applies():
+        # Given columns that say which state they follow may come in any order.
+        following = _by_state(roles["next_state"])
+        paired = [following.get(plain_name(name), "") for name in roles["state"]]
+        roles["next_state"] = tuple(paired) if all(paired) else roles["next_state"]
     return {role: roles[role] for role in KNOWN_NAMES if roles.get(role)}
 
 
@@ -230,13 +235,18 @@ def _without_next(name: str) -> tuple[str, str]:
     return name.removeprefix("next"), name.removesuffix("next")
 
 
-def _next_columns(source: str, state: Sequence[str], free: Sequence[str]) -> list[str]:
-    by_state = {
+def _by_state(names: Sequence[str]) -> dict[str, str]:
+    """Those that are named as next values, by the plain name of the column that they follow."""
+    return {
         bare: name
-        for name in free
+        for name in names
         for bare in _without_next(plain_name(name))
         if bare != plain_name(name)
     }
+
+
+def _next_columns(source: str, state: Sequence[str], free: Sequence[str]) -> list[str]:
+    by_state = _by_state(free)
     found = [by_state.get(plain_name(name)) for name in state]
     if any(found) and not all(found):
         raise UsageError(

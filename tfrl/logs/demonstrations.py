@@ -11,6 +11,7 @@ from tfrl.errors import UsageError, import_extra
 from tfrl.logs import Log, Schema, version1
 from tfrl.logs.archives import is_archive, read_archive
 from tfrl.logs.columns import STAND_IN, ColumnSpec, parse_spec
+from tfrl.logs.spaces import in_listed_order
 from tfrl.logs.view import LogView
 from tfrl.spaces.description import Spaces
 
@@ -81,16 +82,17 @@ def expert_steps(log: Log, spaces: Spaces, *, state_only: bool) -> Batch:
     if state_only:
         schema = Schema(features=log.schema.features, action_size=1)
         blank = {"action": np.zeros((len(log), 1), np.float32), "possible": None}
+        log = dataclasses.replace(log, action_parts=(), offer_order=None)
         log = dataclasses.replace(log, schema=schema, action_table=None, **blank)  # type: ignore[arg-type]
         kept: dict[str, Any] = {"frame_stack": spaces.frame_stack, "encode": spaces.encode}
         spaces = Spaces(spaces.observation, gym.Box(-1, 1), **kept)
         return learnable_steps(log, spaces)
-    return _steps(LogView(log, spaces), np.arange(len(log)), 1.0)
+    return _steps(LogView(in_listed_order(log, spaces), spaces), np.arange(len(log)), 1.0)
 
 
 def learnable_steps(log: Log, spaces: Spaces, gamma: float = 1.0) -> Batch:
     """The same for the steps whose outcome is known, with `extras["discount"]`."""
-    view = LogView(log, spaces)
+    view = LogView(in_listed_order(log, spaces), spaces)
     if not len(rows := view.usable_rows()):
         raise UsageError(f"No step in {log.source} is terminal or has a next state.")
     return _steps(view, rows, gamma)

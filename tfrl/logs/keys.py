@@ -1,53 +1,88 @@
 """Matches a log's columns to the keys of a Dict space, which tfrl holds in sorted order."""
 
-import dataclasses
+import itertools
+import logging
 import re
 from collections.abc import Sequence
 
-from tfrl.logs.log import Log
-from tfrl.logs.schema import Schema, plain_name
-from tfrl.spaces.description import Spaces
-from tfrl.spaces.features import logged_leaves
+from tfrl.logs.columns import natural_key
+from tfrl.logs.log import Log, listed
 from tfrl.spaces.leaf import Leaf, key_of
 
-# What follows a key in the name of one of its elements: `.0.1`, `_2` or `[2]`.
-_INDICES = re.compile(r"[\d.\[\]]*")
+_WORD = re.compile(r"\d+|[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*")
 
 
-def schema_for(log: Log, spaces: Spaces) -> Schema:
-    """The log's schema, with its features in the order of the observation's leaves."""
-    features = log.schema.features
-    leaves = logged_leaves(spaces, len(features))
-    order = key_order(log, [feature.name for feature in features], leaves)
-    return dataclasses.replace(log.schema, features=tuple(features[index] for index in order))
-
-
-def key_order(log: Log, names: Sequence[str], leaves: Sequence[Leaf]) -> list[int]:
+def key_order(
+    log: Log, names: Sequence[str], leaves: Sequence[Leaf], recorded: Sequence[Leaf] = ()
+) -> list[int]:
     """Which of the log's columns, called `names`, fills each element of `leaves`.
 
     A leaf takes the columns that bear its key, if they are as many as its elements. The other
-    columns fill the other leaves in order, as all of them did in tfrl 0.1.
+    columns fill the other leaves in order, as all of them did in tfrl 0.1. Columns that are only
+    numbered take their names from the `recorded` leaves of the log's header.
     """
     keyed = [leaf for leaf in leaves if any(isinstance(key, str) for key in leaf.path)]
-    fits = len(names) == sum(leaf.size for leaf in leaves)
-    if not keyed or not fits or log.reading.get("reader_version") == 1:
+    own = _element_names(leaves) if keyed and len(leaves) > 1 else []
+    if own and are_positions(names) and len(recorded) > 1:
+        names = _element_names(recorded) if _size(recorded) == len(names) else names
+    is_plain = len(own) != len(names) or own == list(names) or are_positions(names)
+    if is_plain or log.reading.get("reader_version") == 1:
         return list(range(len(names)))
-    # The longest first, so that `desired_goal` is not taken for `goal`.
-    keys = sorted((plain_name(key_of(leaf.path)) for leaf in keyed), key=len, reverse=True)
-    owners = [next((key for key in keys if _bears(name, key)), None) for name in names]
-    claimed = {}
-    for leaf in keyed:
-        key = plain_name(key_of(leaf.path))
-        own = [index for index, owner in enumerate(owners) if owner == key]
-        if len(own) == leaf.size and keys.count(key) == 1:
-            claimed[leaf.path] = own
-    rest = iter(sorted(set(range(len(names))).difference(*claimed.values())))
-    parts = (claimed.get(leaf.path) or [next(rest) for _ in range(leaf.size)] for leaf in leaves)
+
+    free, claimed = dict(enumerate(names)), {}
+    # `speed` itself goes before `wind_speed`, which may be another key's.
+    for exactly in (True, False):
+        waiting = [leaf for leaf in keyed if leaf.path not in claimed]
+        owners = {index: _owner(name, waiting, exactly) for index, name in free.items()}
+        for leaf in waiting:
+            columns = {index: names[index] for index, owner in owners.items() if owner is leaf}
+            if len(columns) == leaf.size:
+                claimed[leaf.path] = _by_index(columns)
+                free = {index: name for index, name in free.items() if index not in columns}
+    unnamed = [key_of(leaf.path) for leaf in keyed if leaf.path not in claimed]
+    if len(unnamed) > 1:
+        message = "In %s, the columns %s do not match the keys %s, and fill them one by one."
+        logging.getLogger("tfrl").warning(
+            message, log.source, listed(list(free.values())), listed(unnamed)
+        )
+    rest = iter(free)
+    parts = (claimed.get(leaf.path) or list(itertools.islice(rest, leaf.size)) for leaf in leaves)
     return [index for part in parts for index in part]
 
 
-def _bears(name: str, key: str) -> bool:
-    """Whether `name` is `key`, perhaps after a prefix such as `obs.` and before indices."""
-    starts = [0, *(match.end() for match in re.finditer(r"[._\s]", name))]
-    tails = (plain_name(name[start:]) for start in starts)
-    return any(tail.startswith(key) and _INDICES.fullmatch(tail, len(key)) for tail in tails)
+def are_positions(names: Sequence[str]) -> bool:
+    """Whether columns are the elements of one list, and so have no names of their own."""
+    return all(name == str(index) for index, name in enumerate(names))
+
+
+def _size(leaves: Sequence[Leaf]) -> int:
+    return sum(leaf.size for leaf in leaves)
+
+
+def _element_names(leaves: Sequence[Leaf]) -> list[str]:
+    return [f"{key_of(leaf.path)}.{index}" for leaf in leaves for index in range(leaf.size)]
+
+
+def _words(name: str) -> list[str]:
+    return [word.casefold() for word in _WORD.findall(name)]
+
+
+def _owner(name: str, leaves: Sequence[Leaf], exactly: bool) -> Leaf | None:
+    """The leaf with the longest key in `name`. `exactly` allows nothing else but indices."""
+    words = _words(name)
+    spans = {
+        "".join(words[start:end])
+        for start, end in itertools.combinations(range(len(words) + 1), 2)
+        if not exactly or (start == 0 and all(map(str.isdecimal, words[end:])))
+    }
+    keys = {"".join(_words(key_of(leaf.path))): leaf for leaf in leaves}
+    # The number in `obs_1` is an index, and no key.
+    found = [key for key in keys if key in spans and (exactly or not key.isdecimal())]
+    return keys[max(found, key=len)] if found else None
+
+
+def _by_index(columns: dict[int, str]) -> list[int]:
+    """Sorts columns whose names differ only in numbers, and leaves any others as they are."""
+    if len({re.sub(r"\d+", "", name) for name in columns.values()}) > 1:
+        return list(columns)
+    return sorted(columns, key=lambda index: natural_key(columns[index]))

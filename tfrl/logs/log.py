@@ -43,6 +43,8 @@ class Log:
         notes: What else was inferred, filled in or dropped, and why.
         breaks: In how many places missing rows cut an episode in two.
         action_parts: The names of a continuous action's numbers, where the log gave any.
+        offer_order: Where actions have features and all are always on offer, the order `[S, M]` in
+            which each state lists them; `None` if that is the order of `action_table`.
         reading: How it was read, as JSON: the `columns` of every role, the `unused` ones, and the
             `time_limit`, `action_features`, `encoding` and `reader_version` that applied.
     """
@@ -68,6 +70,7 @@ class Log:
     breaks: int
     reading: dict[str, Any] = dataclasses.field(default_factory=dict)
     action_parts: tuple[str, ...] = ()
+    offer_order: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.reward)

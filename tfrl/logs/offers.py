@@ -2,9 +2,20 @@
 
 import numpy as np
 
+from tfrl.logs import version1
 from tfrl.logs.actions import Actions
 from tfrl.logs.episodes import NO_ROW, Links
 from tfrl.logs.log import NO_ACTION
+
+
+def listed_order(actions: Actions, links: Links, num_states: int) -> np.ndarray | None:
+    """The order `[num_states, M]` of a constant offer of candidates, unless it is the table's."""
+    if actions.table is None or version1.applies() or not _is_constant(actions):
+        return None
+    offers = [offer[~_is_empty(offer)] for offer in actions.offers.values()]
+    if all((offer == np.arange(actions.count)).all() for offer in offers if len(offer)):
+        return None
+    return _by_state(actions, links, num_states)[0]
 
 
 def settle_offers(
@@ -14,12 +25,23 @@ def settle_offers(
 
     Lists that the log leaves empty are filled from the neighbouring row.
     """
-    row, next_row = links.row, links.next_row
     if actions.slot is None:
-        return None, np.zeros(len(row), np.int64), []
+        return None, np.zeros(len(links.row), np.int64), []
+    if _is_constant(actions):
+        return None, actions.chosen[links.row], []
+    return _by_state(actions, links, num_states)
+
+
+def _is_constant(actions: Actions) -> bool:
+    return all(_is_everything(offer, actions.count) for offer in actions.offers.values())
+
+
+def _by_state(
+    actions: Actions, links: Links, num_states: int
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    assert actions.slot is not None
+    row, next_row = links.row, links.next_row
     chosen, slot = actions.chosen[row], actions.slot[row]
-    if all(_is_everything(offer, actions.count) for offer in actions.offers.values()):
-        return None, chosen, []
     width = max(offer.shape[1] for offer in actions.offers.values())
     own, following = (
         _widened(actions.offers.get(role), len(actions.acted), width)

@@ -1,23 +1,26 @@
 """The spaces of a model that learns from a log, with the log's fitted preprocessing in them."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces as gym
 
 from tfrl.errors import UsageError
-from tfrl.logs.keys import schema_for
+from tfrl.logs.keys import are_positions, key_order
 from tfrl.logs.limits import MAX_FEATURES
 from tfrl.logs.log import NO_ACTION, Log
 from tfrl.logs.preprocessing import fit_preprocessing
+from tfrl.logs.schema import Schema
 from tfrl.spaces.description import Spaces
-from tfrl.spaces.features import CANDIDATES, MISSING, candidates_leaf
+from tfrl.spaces.features import CANDIDATES, MISSING, candidates_leaf, logged_leaves
 
 
 def spaces_for(log: Log, *, parametric: bool, known: Spaces | None = None) -> Spaces:
     """Spaces that fit `log`: an environment's, those in the log's header, or inferred ones.
 
-    `Spaces.features` holds the log's `schema` and its `reading`. Where standardising is not enough
+    `Spaces.features` holds the log's `schema`, its `reading` and any `action_parts`.
+    Where standardising is not enough
     it holds the state's `preprocessing`; and where actions have features, their
     `action_preprocessing` and, if they are always the same, their `action_table`.
     """
@@ -25,6 +28,8 @@ def spaces_for(log: Log, *, parametric: bool, known: Spaces | None = None) -> Sp
     schema = log.schema if known is None else schema_for(log, known)
     features: dict[str, Any] = {"schema": {**schema.to_dict(), "spaces": None}}
     features["reading"] = log.reading
+    if not are_positions(log.action_parts):
+        features["action_parts"] = list(log.action_parts)
     table, described = log.action_table, log.schema.action_features
     if known is None:
         changing = table is not None and (
@@ -57,6 +62,24 @@ def recorded_spaces(log: Log) -> Spaces | None:
         return None if log.schema.spaces is None else Spaces.from_dict(log.schema.spaces)
     except (KeyError, TypeError, ValueError, AssertionError):
         raise UsageError(f"The spaces in the header of {log.source} are damaged.") from None
+
+
+def schema_for(log: Log, spaces: Spaces) -> Schema:
+    """The log's schema, with its features in the order of the observation's leaves."""
+    features = log.schema.features
+    leaves = logged_leaves(spaces, len(features))
+    recorded = recorded_spaces(log) if len(leaves) > 1 else None
+    theirs = logged_leaves(recorded, len(features)) if recorded else ()
+    order = key_order(log, [feature.name for feature in features], leaves, theirs)
+    return dataclasses.replace(log.schema, features=tuple(features[index] for index in order))
+
+
+def in_listed_order(log: Log, spaces: Spaces | None) -> Log:
+    """`log` with candidates in the slots where it listed them, if `spaces` observe candidates."""
+    if log.offer_order is None or spaces is None or candidates_leaf(spaces) is None:
+        return log
+    slot = np.argmax(log.offer_order[log.state_index] == log.action[:, None], axis=1)
+    return dataclasses.replace(log, possible=log.offer_order, action_slot=slot, offer_order=None)
 
 
 def _unbounded(*shape: int) -> gym.Box:

@@ -1,5 +1,6 @@
 """A log as a model sees it: features, actions and masks laid out for the model's spaces."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -8,14 +9,20 @@ import numpy as np
 
 from tfrl.data.batch import Batch
 from tfrl.errors import UsageError
-from tfrl.logs.keys import key_order, schema_for
+from tfrl.logs.keys import key_order
 from tfrl.logs.log import NO_ACTION, Log, listed
 from tfrl.logs.rows import split_state
 from tfrl.logs.schema import OTHER_CATEGORY, Feature, Schema, plain_name, plain_text
-from tfrl.logs.spaces import recorded_spaces
+from tfrl.logs.spaces import recorded_spaces, schema_for
 from tfrl.spaces.actions import box_scale, to_policy_scale
 from tfrl.spaces.description import Spaces
-from tfrl.spaces.features import MISSING, candidates_leaf, state_columns, state_leaves
+from tfrl.spaces.features import (
+    MISSING,
+    candidates_leaf,
+    logged_leaves,
+    state_columns,
+    state_leaves,
+)
 
 # A policy that keeps pushing against its bounds overshoots them up to about this often.
 _USUALLY_CLIPPED = 0.5
@@ -32,7 +39,7 @@ class LogView:
         self.log, self.spaces = log, spaces
         fitted = spaces.features or {}
         self._is_fitted = bool(fitted)
-        self._schema = Schema.from_dict(fitted["schema"]) if fitted else schema_for(log, spaces)
+        self._schema = _wanted_schema(log, spaces)
         self._state = _Matching(log.source, log.schema.features, self._schema.features, np.nan)
         self._offered = candidates_leaf(spaces)
         self._check_state()
@@ -48,7 +55,9 @@ class LogView:
         elif spaces.is_discrete:
             self._number = np.append(self._number_actions(fitted.get("action_table")), NO_ACTION)
         else:
-            self._vectors = self._action_vectors()
+            vectors, parts = self._action_vectors()
+            self._action_order = self._order_of(parts)
+            self._vectors = vectors[:, self._action_order]
 
     def state(self, raw: np.ndarray) -> dict[str, np.ndarray]:
         """The log's raw states `[n, F]` as the observation's state leaves, by name."""
@@ -119,6 +128,10 @@ class LogView:
             extras={"discount": gamma ** log.time_gap[rows] * ~log.terminated[rows]},
         )
         return batch.map(lambda array: array[:, None])
+
+    def as_logged(self, actions: np.ndarray) -> np.ndarray:
+        """The model's continuous actions `[n, A]`, with their columns in the log's order."""
+        return actions[:, np.argsort(self._action_order)]
 
     def warn_of_other_units(self) -> None:
         """Warns where continuous actions seem not to be in the units of the action space."""
@@ -218,8 +231,9 @@ class LogView:
             f"are {listed(ours)}", listed(theirs) if theirs is stored else ""
         )
 
-    def _action_vectors(self) -> np.ndarray:
-        log, layout = self.log, self.spaces.action_layout
+    def _action_vectors(self) -> tuple[np.ndarray, tuple[str, ...]]:
+        """The logged actions `[N, A]`, and the names of their columns if they have any."""
+        log = self.log
         names = log.schema.action_names or ("",)
         if log.continuous:
             vectors, parts = log.action, log.action_parts
@@ -232,7 +246,19 @@ class LogView:
             raise self._action_mismatch(f"are {listed(names)}")
         if vectors.shape[1] != self.spaces.action_size:
             raise self._action_mismatch(f"have the shape ({vectors.shape[1]},)")
-        return vectors[:, key_order(log, parts, layout.leaves)] if parts else vectors
+        return vectors, parts
+
+    def _order_of(self, parts: tuple[str, ...]) -> list[int]:
+        """Which of the logged action's columns is each number of the model's action."""
+        leaves = self.spaces.action_layout.leaves
+        if parts and len(leaves) > 1:
+            recorded = recorded_spaces(self.log)
+            theirs = recorded.action_layout.leaves if recorded else ()
+            return key_order(self.log, parts, leaves, theirs)
+        stored = (self.spaces.features or {}).get("action_parts", ())
+        if stored and sorted(stored) == sorted(parts):
+            return [parts.index(name) for name in stored]
+        return list(range(self.spaces.action_size))
 
     def _within_bounds(self, vectors: np.ndarray) -> np.ndarray:
         """Environments clip what a policy asks for, but logs often hold the request."""
@@ -249,6 +275,18 @@ class LogView:
             f"the model's are {names}" if names else f"the action space is {self.spaces.action}"
         )
         return UsageError(f"The actions in {self.log.source} {ours}, but {theirs}.")
+
+
+def _wanted_schema(log: Log, spaces: Spaces) -> Schema:
+    """That of the model's own log. Where either log has no names, the observation's keys decide."""
+    if not spaces.features:
+        return schema_for(log, spaces)
+    stored = Schema.from_dict(spaces.features["schema"])
+    both = [[feature.name for feature in schema.features] for schema in (stored, log.schema)]
+    is_unnamed = any(all(map(str.isdecimal, names)) for names in both)
+    if is_unnamed and len(both[0]) == len(both[1]) and len(logged_leaves(spaces, len(both[0]))) > 1:
+        return dataclasses.replace(stored, features=schema_for(log, spaces).features)
+    return stored
 
 
 class _Matching:

@@ -91,6 +91,9 @@ def new_plan(request: Request, *, is_stored: bool, as_first_release: bool = Fals
     init_from = storable("init_from", request.init_from)
     if init_from is not None:
         values |= inherited_settings(RunDirectory(init_from), algorithm, given, request.code)
+        if kind == "log":
+            # The parent's statistics stay, and rows that are drawn again would soon outweigh them.
+            values["normalize_observations"] = False
     model = request.code.get("model")
     is_trained = getattr(model, "has_learned", False)
     is_scaled = is_trained and model.value_scale.numpy() != 1  # type: ignore[union-attr]

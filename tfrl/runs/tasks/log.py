@@ -16,7 +16,7 @@ from tfrl.estimators.result import OpeResult
 from tfrl.estimators.suspects import find_leaks, suspect_warnings
 from tfrl.logs import Log
 from tfrl.logs.fingerprint import fingerprint
-from tfrl.logs.spaces import spaces_for
+from tfrl.logs.spaces import in_listed_order, recorded_spaces, spaces_for
 from tfrl.runs.tasks.base import Judge, Task
 from tfrl.runs.tasks.evaluation_envs import evaluation_envs
 from tfrl.runs.tasks.reading import read_training_log, with_reading
@@ -42,14 +42,14 @@ class LogTask(Task):
             count, seed = plan.run.eval_episodes, self.evaluation_seed
             options = plan.env_options() | {"encode": self._encode(earlier)}
             self._envs = evaluation_envs(self.cleanup, plan.env, count, seed, **options)
-        self._training = self._log
+        known = self._envs.spaces if self._envs else earlier
+        self._training = self._log = in_listed_order(self._log, known or recorded_spaces(self._log))
         self._held_out: Log | None = None
         needs_held_out = self._envs is None or plan.settings.imitates
         if plan.run.eval_every and dataset.reading.held_out and needs_held_out:
             self._hold_out(dataset.reading.held_out)
         if earlier and earlier.features:
             return with_reading(earlier, self._log)
-        known = self._envs.spaces if self._envs else earlier
         spaces = spaces_for(self._log, parametric=plan.settings.scores_candidates, known=known)
         spaces = spaces.encoded(plan.settings.encode)
         self.require_same(earlier, spaces)
