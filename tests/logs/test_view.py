@@ -163,3 +163,24 @@ def test_candidates_that_never_change_keep_their_slots(orders):
 def test_given_next_columns_follow_the_states_that_they_name():
     state = {"x": 1, "v": 2, "next_v": 20, "next_x": 10}
     assert log_of(state, columns="next_state=next_*").next_observation[0].tolist() == [10, 20]
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        {"observation": {"x": [7], "action_mask": [1, 0]}},
+        {"obs": '{"x": [7], "actionMask": [true, false]}'},
+        {"x": 7, "action_mask_0": 1, "action_mask_1": 0},
+    ],
+)
+def test_a_mask_inside_the_state_is_named(state, caplog):
+    spaces = Spaces(gym.Dict(x=ONE, action_mask=gym.MultiBinary(2)), gym.Discrete(2))
+    log = log_of(state)
+    assert "action_mask in the state is read as features" in caplog.text
+    with pytest.raises(tfrl.UsageError, match="Move the action_mask out of the states"):
+        learnable_steps(log, spaces)
+
+    caplog.clear()
+    steps = learnable_steps(log_of({"x": 7, "action_mask": [1, 0]}), spaces)
+    assert first(steps.observation) == {"x": [7], "action_mask": [1, 0]}
+    assert "action_mask" not in caplog.text

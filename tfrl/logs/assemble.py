@@ -29,7 +29,7 @@ from tfrl.logs.log import NO_ACTION, Log, listed
 from tfrl.logs.native import Header, read_header
 from tfrl.logs.notations import with_plain_cells
 from tfrl.logs.offers import listed_order, settle_offers
-from tfrl.logs.schema import Schema
+from tfrl.logs.schema import Schema, holds_action_mask
 from tfrl.logs.sources import load_table
 from tfrl.logs.table import Table, join_columns
 from tfrl.spaces.features import CANDIDATES
@@ -86,7 +86,11 @@ def assemble(
     possible, slot, offer_notes = settle_offers(actions, links, len(states.matrix))
     used = {name for names in roles.values() for name in names} | {NATIVE_HEADER}
     unused = [name for name in table.rows.column_names if name not in used]
-    warnings = [*_displaced_features(table, spec, roles, unused), *_lost_rewards(actions, reward)]
+    warnings = [
+        *_displaced_features(table, spec, roles, unused),
+        *_lost_rewards(actions, reward),
+        *_unapplied_mask(states, actions),
+    ]
     for warning in warnings:
         _log.warning("%s: %s", table.source, warning)
     is_file = isinstance(action_features, str | os.PathLike)
@@ -202,6 +206,15 @@ def _lost_rewards(actions: Actions, reward: np.ndarray) -> list[str]:
         f"{lost.sum():,} rows have a reward but no action, so their rewards do not count. If a "
         "word such as NA names an action, list the column under categorical= in columns."
     ][: lost.sum()]
+
+
+def _unapplied_mask(states: Features, actions: Actions) -> list[str]:
+    if actions.offers or not holds_action_mask(states.features):
+        return []
+    return [
+        "The action_mask in the state is read as features, and forbids nothing. To apply it, give "
+        "it one column of its own, called action_mask, with a list of 0 and 1."
+    ]
 
 
 def _read_states(

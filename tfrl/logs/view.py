@@ -12,7 +12,14 @@ from tfrl.errors import UsageError
 from tfrl.logs.keys import key_order
 from tfrl.logs.log import NO_ACTION, Log, listed
 from tfrl.logs.rows import split_state
-from tfrl.logs.schema import OTHER_CATEGORY, Feature, Schema, plain_name, plain_text
+from tfrl.logs.schema import (
+    OTHER_CATEGORY,
+    Feature,
+    Schema,
+    holds_action_mask,
+    plain_name,
+    plain_text,
+)
 from tfrl.logs.spaces import recorded_spaces, schema_for
 from tfrl.spaces.actions import box_scale, to_policy_scale
 from tfrl.spaces.description import Spaces
@@ -170,9 +177,12 @@ class LogView:
         size = max(len(self._schema.features), 1)
         if state_columns(self.spaces, size) is None:
             shapes = " and ".join(str(leaf.shape) for leaf in leaves)
+            remedy = "Name the state's columns with columns state=..."
+            if holds_action_mask(self._schema.features):
+                remedy = "Move the action_mask out of the states, into a column of its own."
             raise UsageError(
                 f"The states in {log.source} have the shape ({len(self._schema.features)},), but "
-                f"the observations have {shapes}. Name the state's columns with columns state=..."
+                f"the observations have {shapes}. {remedy}"
             )
         if "preprocessing" in (self.spaces.features or {}):
             return
