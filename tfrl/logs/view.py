@@ -287,14 +287,18 @@ class LogView:
         return UsageError(f"The actions in {self.log.source} {ours}, but {theirs}.")
 
 
+def _is_unnamed(features: Sequence[Feature]) -> bool:
+    return all(feature.name.isdecimal() for feature in features)
+
+
 def _wanted_schema(log: Log, spaces: Spaces) -> Schema:
     """That of the model's own log. Where either log has no names, the observation's keys decide."""
     if not spaces.features:
         return schema_for(log, spaces)
     stored = Schema.from_dict(spaces.features["schema"])
-    both = [[feature.name for feature in schema.features] for schema in (stored, log.schema)]
-    is_unnamed = any(all(map(str.isdecimal, names)) for names in both)
-    if is_unnamed and len(both[0]) == len(both[1]) and len(logged_leaves(spaces, len(both[0]))) > 1:
+    given, size = log.schema.features, len(stored.features)
+    is_unnamed = _is_unnamed(given) or _is_unnamed(stored.features)
+    if is_unnamed and len(given) == size and len(logged_leaves(spaces, size)) > 1:
         return dataclasses.replace(stored, features=schema_for(log, spaces).features)
     return stored
 
@@ -310,7 +314,7 @@ class _Matching:
         exact = {feature.name: index for index, feature in enumerate(given)}
         self._columns = [exact.get(f.name, position.get(plain_name(f.name), -1)) for f in wanted]
         found = sum(column >= 0 for column in self._columns)
-        unnamed = any(all(f.name.isdecimal() for f in features) for features in (given, wanted))
+        unnamed = _is_unnamed(given) or _is_unnamed(wanted)
         if not found and unnamed and len(given) == len(wanted):
             self._columns = list(range(len(wanted)))
         elif 2 * found < min(len(given), len(wanted)) or (wanted and not found):
