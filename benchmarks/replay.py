@@ -20,7 +20,7 @@ from absl import app, flags
 from gymnasium import spaces as gym
 
 from tfrl.agents.dqn import DQN
-from tfrl.data.batch import Batch
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 
 SMALL = 10_000

@@ -10,7 +10,7 @@ import numpy as np
 
 import tfrl
 from tfrl.logs.decision_files import DecisionWriter
-from tfrl.serving.server.servable import Servable
+from tfrl.server.servable import Servable
 
 
 def _require_acts_like(policy: tfrl.Policy, agent: Any) -> None:

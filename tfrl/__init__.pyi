@@ -27,8 +27,6 @@ from .api.runs import train as train
 from .api.sweeps import train_seeds as train_seeds
 from .api.sweeps import tune as tune
 from .configs.registry import register_algorithm as register_algorithm
-from .data.batch import Batch as Batch
-from .data.replay import Replay as Replay
 from .envs.graph.base import GraphEnv as GraphEnv
 from .envs.make import make_env as make_env
 from .errors import DivergedError as DivergedError
@@ -44,8 +42,10 @@ from .models.continuous import ContinuousModel as ContinuousModel
 from .models.parametric import ParametricQModel as ParametricQModel
 from .models.q import QModel as QModel
 from .models.saving import load_model as load_model
+from .replay.buffer import Replay as Replay
 from .runs.build import Run as Run
 from .serving.policy import Policy as Policy
+from .spaces.batch import Batch as Batch
 from .spaces.description import Spaces as Spaces
 from .training.callbacks import Callback as Callback
 from .training.callbacks import StopAtReturn as StopAtReturn

@@ -8,8 +8,8 @@ from gymnasium import spaces as gym
 
 import tfrl
 from tests.agents.probes import eager_agent, flat
-from tfrl.data.replay import Transitions
 from tfrl.models.renormalization import WARMUP_STEPS, BatchRenormalization
+from tfrl.replay.buffer import Transitions
 
 OBSERVED = gym.Box(-9, 9, (3,))
 CHOICES, PUSHES = (

@@ -7,12 +7,12 @@ import tensorflow as tf
 
 import tfrl
 from tests.agents.probes import batch_of, eager_agent, flat, trainable, zeroed
-from tfrl.agents.keras_optimizers import make_keras_optimizer
-from tfrl.agents.optimization import GradientGuard, Optimizer
-from tfrl.agents.rates import LearningRates
-from tfrl.agents.stepper import Stepper
-from tfrl.agents.target import Target
 from tfrl.configs.algorithms import A2CConfig
+from tfrl.optim.keras_optimizers import make_keras_optimizer
+from tfrl.optim.optimizer import GradientGuard, Optimizer
+from tfrl.optim.rates import LearningRates
+from tfrl.optim.stepper import Stepper
+from tfrl.optim.target import Target
 
 OPTIMIZERS = {
     **{name: (name, {}) for name in ("adam", "adamw", "rmsprop", "sgd", "adagrad", "adadelta")},

@@ -5,9 +5,9 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import tfrl
-from tfrl.agents.row_stepper import RowStepper
 from tfrl.models.actor import Actor
 from tfrl.models.encoder import ObservationEncoder
+from tfrl.optim.row_stepper import RowStepper
 
 SPACES = tfrl.Spaces(spaces.Discrete(50_000), spaces.Discrete(2), encode="embed")
 

@@ -6,7 +6,7 @@ from gymnasium import spaces
 import tfrl
 from tests.inputs.toys import ENCODE, JOB, TINY, Depot, scrambled
 from tfrl.logs.decision_files import DecisionWriter
-from tfrl.serving.server.servable import Servable
+from tfrl.server.servable import Servable
 
 PPO = {"num_envs": 2, "rollout_length": 8, "epochs": 1, "normalize_observations": True, **TINY}
 QUIET = {"progress": False, "eval_episodes": 2}

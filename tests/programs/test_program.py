@@ -12,8 +12,7 @@ import tensorflow as tf
 
 import tfrl
 from tests.agents.probes import flat
-from tfrl.agents import compiled
-from tfrl.programs import program
+from tfrl.programs import compiled, program
 from tfrl.programs.program import Program
 
 TINY = {"hidden": (4,), "num_envs": 2, "steps": 30, "progress": False, "preset": "none"}

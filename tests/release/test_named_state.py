@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import tfrl
-from tfrl.agents import grouping
 from tfrl.configs.registry import find_algorithm
+from tfrl.optim import grouping
 from tfrl.runs.archive import read_archive
 from tfrl.runs.migrations.variables import name_variables
 

@@ -11,9 +11,9 @@ import pytest
 
 import tfrl
 from tests.release.observing import command
-from tfrl.agents.log_returns import LogReturns
 from tfrl.configs.ope import OpeConfig
 from tfrl.estimators.judgement import FinalJudgement, compare_played
+from tfrl.replay.log_returns import LogReturns
 from tfrl.training.evaluation import EvaluationResult
 
 QUIET = {"progress": False, "eval_every": 0}

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tfrl
 from tests.envs.graph_toys import Counter
-from tfrl.data import memory
+from tfrl.replay import memory
 from tfrl.runs.devices import on_device
 
 

@@ -20,8 +20,8 @@ from tests.serving.servers import serving
 from tfrl.logs.decision_files import DecisionWriter
 from tfrl.logs.description import reading_arguments
 from tfrl.logs.spaces import spaces_for
-from tfrl.serving.server.servable import Servable
-from tfrl.serving.server.watcher import Watcher
+from tfrl.server.servable import Servable
+from tfrl.server.watcher import Watcher
 from tfrl.serving.tf_runtime import load_saved_model
 
 RELEASED = Path(__file__).parents[1] / "release" / "formats" / "1-more" / "exports"

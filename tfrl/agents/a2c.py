@@ -2,12 +2,12 @@
 
 import tensorflow as tf
 
-from tfrl.agents.compiled import Knobs
 from tfrl.agents.on_policy import Evaluation, OnPolicyAgent, discounts
 from tfrl.configs.algorithms import A2CConfig
-from tfrl.data.batch import Batch
 from tfrl.ops import losses, returns
 from tfrl.ops.control import Metrics
+from tfrl.programs.compiled import Knobs
+from tfrl.spaces.batch import Batch
 
 
 class A2C(OnPolicyAgent[A2CConfig]):

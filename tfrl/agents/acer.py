@@ -5,12 +5,8 @@ import math
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
-from tfrl.agents.compiled import Knobs
 from tfrl.agents.on_policy import discounts
-from tfrl.agents.roles import critic_weights
 from tfrl.configs.algorithms import ACERConfig
-from tfrl.data.batch import Batch
-from tfrl.data.trajectories import TrajectoryReplay
 from tfrl.models.actor_critic import ActorCriticModel, ActorCriticNetwork
 from tfrl.models.torsos import UserTorso
 from tfrl.ops import losses, returns
@@ -18,6 +14,10 @@ from tfrl.ops.acer import acer_coefficients
 from tfrl.ops.control import Metrics, fold, merge_leading, repeat
 from tfrl.ops.distributions import select
 from tfrl.ops.trust_region import project_gradient
+from tfrl.optim.roles import critic_weights
+from tfrl.programs.compiled import Knobs
+from tfrl.replay.trajectories import TrajectoryReplay
+from tfrl.spaces.batch import Batch
 
 _TINY = 1e-8
 

@@ -12,31 +12,31 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.compiled import Knobs, UpdateCompiler
-from tfrl.agents.keras_optimizers import make_keras_optimizer, split_keras_objects
-from tfrl.agents.layer_effects import LayerEffects
-from tfrl.agents.loss_scale import LossScale
-from tfrl.agents.optimization import GradientGuard, Optimizer
-from tfrl.agents.rates import CRITIC_RATE, RATE, LearningRates
 from tfrl.agents.reward_scaling import RewardScaler
-from tfrl.agents.row_stepper import RowStepper, steps_by_rows
-from tfrl.agents.sources import Source
-from tfrl.agents.stepper import Stepper
-from tfrl.agents.target import Target
 from tfrl.configs.agent import AgentConfig
 from tfrl.configs.runtime import runtime_variables
 from tfrl.configs.schedules import scheduled
-from tfrl.data.batch import Batch
 from tfrl.errors import UsageError
 from tfrl.models.base import Model
 from tfrl.models.inputs import NoiseSpec
 from tfrl.models.layer_state import LAYER_STATE, read_layer_state
 from tfrl.models.sublayers import computes_in_float16, supports_xla
 from tfrl.models.torsos import UserTorso
-from tfrl.models.tracing import dependencies
 from tfrl.models.weight_names import named_variables, named_weights
 from tfrl.ops.control import Metrics, merge_leading
+from tfrl.optim.keras_optimizers import make_keras_optimizer, split_keras_objects
+from tfrl.optim.layer_effects import LayerEffects
+from tfrl.optim.loss_scale import LossScale
+from tfrl.optim.optimizer import GradientGuard, Optimizer
+from tfrl.optim.rates import CRITIC_RATE, RATE, LearningRates
+from tfrl.optim.row_stepper import RowStepper, steps_by_rows
+from tfrl.optim.stepper import Stepper
+from tfrl.optim.target import Target
+from tfrl.programs.compiled import Knobs, UpdateCompiler
 from tfrl.programs.threads import choose_threads
+from tfrl.programs.tracing import dependencies
+from tfrl.replay.sources import Source
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import map_structure
 from tfrl.state import NamedVariables, State, Stateful, distinct_names, load_parts

@@ -5,14 +5,14 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
-from tfrl.agents.compiled import Knobs
 from tfrl.configs.offline import BCConfig
-from tfrl.data.batch import Batch
 from tfrl.models.actor_critic import ActorCriticModel, ActorCriticNetwork
 from tfrl.models.torsos import UserTorso
-from tfrl.models.tracing import dependencies
 from tfrl.ops.control import Metrics, merge_leading
 from tfrl.ops.losses import weighted_mean
+from tfrl.programs.compiled import Knobs
+from tfrl.programs.tracing import dependencies
+from tfrl.spaces.batch import Batch
 
 
 class BC(Agent[BCConfig, ActorCriticModel]):

@@ -5,16 +5,16 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from tfrl.agents.compiled import Knobs
 from tfrl.agents.critics import CriticsAgent
 from tfrl.agents.temperature import MaxEntropyAgent
 from tfrl.configs.algorithms import CriticsConfig, MaxEntropyConfig
-from tfrl.data.replay import Transitions
 from tfrl.errors import UsageError
 from tfrl.models.continuous import ContinuousModel, ContinuousNetwork
 from tfrl.models.torsos import UserTorso, flat_features
 from tfrl.ops.control import Metrics
 from tfrl.ops.distributions import squashed_sample
+from tfrl.programs.compiled import Knobs
+from tfrl.replay.buffer import Transitions
 from tfrl.spaces.actions import require_bounded_box
 
 ConfigT = TypeVar("ConfigT", bound=CriticsConfig)

@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from tfrl.agents.dqn import DQN
 from tfrl.configs.offline import CQLConfig
-from tfrl.data.replay import Transitions
 from tfrl.ops.distributions import apply_mask, select
+from tfrl.replay.buffer import Transitions
 
 # The relative penalty's unit of Q, as a share of the spread of the log's returns.
 _UNIT = 0.04

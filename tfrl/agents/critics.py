@@ -7,13 +7,13 @@ import keras
 import tensorflow as tf
 
 from tfrl.agents.base import ModelT
-from tfrl.agents.compiled import Knobs
 from tfrl.agents.off_policy import OffPolicyAgent
-from tfrl.agents.rates import CRITIC_RATE
 from tfrl.configs.algorithms import CriticsConfig
-from tfrl.data.replay import Transitions
-from tfrl.models.tracing import dependencies
 from tfrl.ops.control import Metrics
+from tfrl.optim.rates import CRITIC_RATE
+from tfrl.programs.compiled import Knobs
+from tfrl.programs.tracing import dependencies
+from tfrl.replay.buffer import Transitions
 
 ConfigT = TypeVar("ConfigT", bound=CriticsConfig)
 

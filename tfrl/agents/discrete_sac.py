@@ -4,16 +4,16 @@ import functools
 
 import tensorflow as tf
 
-from tfrl.agents.compiled import Knobs
 from tfrl.agents.temperature import MaxEntropyAgent
 from tfrl.configs.algorithms import SACConfig
-from tfrl.data.replay import Transitions
 from tfrl.errors import UsageError
 from tfrl.models.actor_critic import ActorCriticModel
 from tfrl.models.discrete_critics import DiscreteCriticsNetwork
 from tfrl.models.torsos import UserTorso
 from tfrl.ops.control import Metrics
 from tfrl.ops.distributions import MASKED, Categorical, select
+from tfrl.programs.compiled import Knobs
+from tfrl.replay.buffer import Transitions
 
 # Shares of the uniform policy's entropy: the default target, and the most that any can ask for.
 _DEFAULT_ENTROPY, _MAX_ENTROPY = 0.3, 0.98

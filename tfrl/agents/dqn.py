@@ -4,18 +4,18 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from tfrl.agents.compiled import Knobs
 from tfrl.agents.off_policy import OffPolicyAgent
 from tfrl.agents.q_learning import QLearningAgent, quantiles_of
-from tfrl.agents.shrinkage import shrinkage_loss
-from tfrl.agents.sources import Minibatches
 from tfrl.configs.algorithms import DQNConfig
-from tfrl.data.batch import Batch
-from tfrl.data.replay import Transitions
 from tfrl.errors import UsageError
 from tfrl.models.q import QModel
 from tfrl.ops import losses
 from tfrl.ops.control import Metrics, fold, merge_leading, repeat, scan
+from tfrl.optim.shrinkage import shrinkage_loss
+from tfrl.programs.compiled import Knobs
+from tfrl.replay.buffer import Transitions
+from tfrl.replay.sources import Minibatches
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.layout import map_structure
 
 # Limits on the observations that the target network takes at once.

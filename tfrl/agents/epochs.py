@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.data.batch import Batch
 from tfrl.ops.control import Metrics, minibatch_indices, repeat
+from tfrl.spaces.batch import Batch
 
 
 def run_epoch(

@@ -6,14 +6,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
-from tfrl.agents.compiled import Knobs
 from tfrl.agents.on_policy import OnPolicyAgent
 from tfrl.agents.ppo import PPO
-from tfrl.agents.rates import DISCRIMINATOR_RATE
 from tfrl.agents.trpo import TRPO
 from tfrl.configs.imitation import GAILConfig
-from tfrl.data.batch import Batch
-from tfrl.data.ring import zeros_variable
 from tfrl.errors import UsageError
 from tfrl.logs import Log
 from tfrl.logs.demonstrations import expert_steps, has_actions, read_demonstrations
@@ -21,6 +17,10 @@ from tfrl.models.discriminator import Discriminator, StepEncoder
 from tfrl.models.weight_names import named_weights
 from tfrl.ops.control import Metrics, fold, merge_leading, repeat
 from tfrl.ops.losses import weighted_mean
+from tfrl.optim.rates import DISCRIMINATOR_RATE
+from tfrl.programs.compiled import Knobs
+from tfrl.replay.ring import zeros_variable
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 
 # Parts of an update's seed. The generators number theirs from zero.

@@ -5,8 +5,8 @@ import tensorflow as tf
 from tfrl.agents.a2c import A2C
 from tfrl.agents.on_policy import Evaluation, discounts
 from tfrl.configs.algorithms import IMPALAConfig
-from tfrl.data.batch import Batch
 from tfrl.ops import returns
+from tfrl.spaces.batch import Batch
 
 
 class IMPALA(A2C):

@@ -2,14 +2,14 @@
 
 import tensorflow as tf
 
-from tfrl.agents.compiled import Knobs
 from tfrl.agents.on_policy import discounts
 from tfrl.agents.q_learning import QLearningAgent
 from tfrl.configs.algorithms import NStepQConfig
-from tfrl.data.batch import Batch
 from tfrl.ops import losses, returns
 from tfrl.ops.control import Metrics, merge_leading
 from tfrl.ops.distributions import select
+from tfrl.programs.compiled import Knobs
+from tfrl.spaces.batch import Batch
 
 
 class NStepQ(QLearningAgent[NStepQConfig]):

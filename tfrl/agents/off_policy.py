@@ -5,12 +5,12 @@ from typing import TypeVar
 import tensorflow as tf
 
 from tfrl.agents.base import Agent, ModelT
-from tfrl.agents.compiled import Knobs
-from tfrl.agents.sources import Minibatches, ReplaySource
 from tfrl.configs.agent import OffPolicyConfig
-from tfrl.data.batch import Batch
-from tfrl.data.replay import Replay, Transitions
 from tfrl.ops.control import Metrics, fold, repeat
+from tfrl.programs.compiled import Knobs
+from tfrl.replay.buffer import Replay, Transitions
+from tfrl.replay.sources import Minibatches, ReplaySource
+from tfrl.spaces.batch import Batch
 
 ConfigT = TypeVar("ConfigT", bound=OffPolicyConfig)
 

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple, TypeVar
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
-from tfrl.agents.roles import critic_weights
 from tfrl.configs.agent import OnPolicyConfig
-from tfrl.data.batch import Batch
 from tfrl.errors import UsageError
 from tfrl.models.actor_critic import ActorCriticModel, ActorCriticNetwork
 from tfrl.models.inputs import NoiseSpec
 from tfrl.models.torsos import UserTorso
 from tfrl.ops import losses, returns
 from tfrl.ops.control import Metrics, merge_leading
+from tfrl.optim.roles import critic_weights
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.layout import map_structure
 
 ConfigT = TypeVar("ConfigT", bound=OnPolicyConfig)

@@ -4,14 +4,14 @@ import functools
 
 import tensorflow as tf
 
-from tfrl.agents.compiled import Knobs
 from tfrl.agents.epochs import run_epoch
 from tfrl.agents.on_policy import OnPolicyAgent
 from tfrl.configs.algorithms import PPOConfig
 from tfrl.configs.schedules import scheduled
-from tfrl.data.batch import Batch
 from tfrl.ops import losses
 from tfrl.ops.control import Metrics, fold, repeat
+from tfrl.programs.compiled import Knobs
+from tfrl.spaces.batch import Batch
 
 _KL_MARGIN = 1.5
 

@@ -5,12 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.agents.compiled import Knobs
 from tfrl.agents.epochs import run_epoch
 from tfrl.agents.on_policy import discounts
 from tfrl.agents.q_learning import EpsilonGreedyAgent
 from tfrl.configs.algorithms import PQNConfig
-from tfrl.data.batch import Batch
 from tfrl.errors import UsageError
 from tfrl.models.q import QModel
 from tfrl.models.recurrent_q import RecurrentQNetwork
@@ -18,6 +16,8 @@ from tfrl.models.torsos import UserTorso
 from tfrl.ops import losses, returns
 from tfrl.ops.control import Metrics, fold, merge_leading, repeat
 from tfrl.ops.distributions import apply_mask, select
+from tfrl.programs.compiled import Knobs
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.layout import map_structure
 
 

@@ -5,13 +5,13 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
-from tfrl.agents.compiled import Knobs
 from tfrl.configs.agent import EpsilonGreedyConfig, QLearningConfig
 from tfrl.configs.schedules import scheduled
 from tfrl.errors import UsageError
 from tfrl.models.q import QModel, QNetwork
 from tfrl.models.torsos import UserTorso
 from tfrl.ops.distributions import apply_mask, argmax, select
+from tfrl.programs.compiled import Knobs
 
 EpsilonConfigT = TypeVar("EpsilonConfigT", bound=EpsilonGreedyConfig)
 ConfigT = TypeVar("ConfigT", bound=QLearningConfig)

@@ -4,10 +4,10 @@ import keras
 import tensorflow as tf
 
 from tfrl.configs.agent import AgentConfig
-from tfrl.data.batch import Batch
-from tfrl.data.ring import zeros_variable
 from tfrl.ops.moments import merge_moments
 from tfrl.ops.returns import discounted_backward
+from tfrl.replay.ring import zeros_variable
+from tfrl.spaces.batch import Batch
 
 
 class RewardScaler:

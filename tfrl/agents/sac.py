@@ -4,12 +4,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.agents.compiled import Knobs
 from tfrl.agents.continuous_control import SoftControlAgent
 from tfrl.agents.discrete_sac import DiscreteSAC
 from tfrl.configs.algorithms import SACConfig
-from tfrl.data.replay import Transitions
 from tfrl.ops.control import Metrics
+from tfrl.programs.compiled import Knobs
+from tfrl.replay.buffer import Transitions
 
 
 class SAC(SoftControlAgent[SACConfig]):

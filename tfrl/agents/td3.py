@@ -4,12 +4,12 @@ import dataclasses
 
 import tensorflow as tf
 
-from tfrl.agents.compiled import Knobs
 from tfrl.agents.continuous_control import ContinuousControlAgent
 from tfrl.configs.algorithms import DDPGConfig, TD3Config
-from tfrl.data.replay import Transitions
 from tfrl.models.inputs import NoiseSpec
 from tfrl.ops.control import Metrics
+from tfrl.programs.compiled import Knobs
+from tfrl.replay.buffer import Transitions
 
 
 class TD3(ContinuousControlAgent[TD3Config]):

@@ -7,9 +7,9 @@ import keras
 import tensorflow as tf
 
 from tfrl.agents.base import ModelT
-from tfrl.agents.compiled import Knobs
 from tfrl.agents.critics import CriticsAgent
 from tfrl.configs.algorithms import MaxEntropyConfig
+from tfrl.programs.compiled import Knobs
 
 ConfigT = TypeVar("ConfigT", bound=MaxEntropyConfig)
 

@@ -3,18 +3,18 @@
 import keras
 import tensorflow as tf
 
-from tfrl.agents.compiled import Knobs
-from tfrl.agents.layer_effects import regularization
 from tfrl.agents.on_policy import OnPolicyAgent
-from tfrl.agents.rates import CRITIC_RATE
-from tfrl.agents.roles import policy_weights
 from tfrl.configs.algorithms import TRPOConfig
-from tfrl.data.batch import Batch
 from tfrl.errors import UsageError
 from tfrl.models.heads import Policy
-from tfrl.models.tracing import with_values
 from tfrl.ops import losses, trust_region
 from tfrl.ops.control import Metrics, fold, merge_leading, minibatch_indices, repeat
+from tfrl.optim.layer_effects import regularization
+from tfrl.optim.rates import CRITIC_RATE
+from tfrl.optim.roles import policy_weights
+from tfrl.programs.compiled import Knobs
+from tfrl.programs.tracing import with_values
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.layout import map_structure
 
 

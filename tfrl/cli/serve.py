@@ -46,9 +46,9 @@ def _serve(arguments: list[str]) -> None:
     path = Path(binary.one_argument(arguments, "an export")).expanduser().absolute()
     uvicorn, _ = (import_extra(module, "serve") for module in ("uvicorn", "starlette"))
     from tfrl.logs.decision_files import DecisionWriter
+    from tfrl.server.app import Service
+    from tfrl.server.watcher import Watcher
     from tfrl.serving.loading import find_exports
-    from tfrl.serving.server.app import Service
-    from tfrl.serving.server.watcher import Watcher
 
     newest, name = find_exports(path)[0], _model_name(path)
     with _listen(FLAGS.host, FLAGS.port) as listener:

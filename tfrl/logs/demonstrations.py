@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym
 
-from tfrl.data.batch import Batch
 from tfrl.errors import UsageError, import_extra
 from tfrl.logs import Log, Schema, version1
 from tfrl.logs.archives import is_archive, read_archive
 from tfrl.logs.columns import STAND_IN, ColumnSpec, parse_spec
 from tfrl.logs.spaces import in_listed_order
 from tfrl.logs.view import LogView
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.data.batch import Batch
 from tfrl.errors import UsageError
 from tfrl.logs.keys import key_order
 from tfrl.logs.log import NO_ACTION, Log, listed
@@ -22,6 +21,7 @@ from tfrl.logs.schema import (
 )
 from tfrl.logs.spaces import recorded_spaces, schema_for
 from tfrl.spaces.actions import box_scale, to_policy_scale
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import (
     MISSING,

@@ -15,11 +15,11 @@ from tfrl.console import silenced
 from tfrl.errors import UsageError
 from tfrl.models.base import Model
 from tfrl.models.inputs import POLICY_SCALE
-from tfrl.models.lite_runtime import LiteProgram, LiteRuntime
 from tfrl.models.sublayers import sublayers, supports_xla
-from tfrl.models.tracing import dependencies, with_values
 from tfrl.programs import cache
 from tfrl.programs.definitions import fingerprint
+from tfrl.programs.lite_runtime import LiteProgram, LiteRuntime
+from tfrl.programs.tracing import dependencies, with_values
 
 # Beyond these, LiteRT's repacking of the weights and its single thread cost more than it saves.
 _MAX_WEIGHTS = 500_000

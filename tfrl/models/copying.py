@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfrl.errors import UsageError
 from tfrl.models.layer_state import read_layer_state, write_adapted_state, write_layer_state
 from tfrl.models.sublayers import sublayers
-from tfrl.models.tracing import added_losses
+from tfrl.programs.tracing import added_losses
 
 _PLAIN_VALUES = (numbers.Number, str, np.ndarray)
 # Keras's own record of a layer, which a copy makes for itself.

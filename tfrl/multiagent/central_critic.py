@@ -6,15 +6,15 @@ import gymnasium
 import tensorflow as tf
 
 from tfrl.agents.base import seeded, with_dtype_policy
-from tfrl.agents.compiled import Knobs
 from tfrl.agents.on_policy import Evaluation
 from tfrl.agents.ppo import PPO
-from tfrl.agents.roles import critic_weights, policy_weights
-from tfrl.data.batch import Batch
 from tfrl.models.actor_critic import ActorCriticNetwork
 from tfrl.models.weight_names import named_variables
 from tfrl.ops import losses
 from tfrl.ops.control import Metrics, fold, merge_leading, minibatch_indices, repeat
+from tfrl.optim.roles import critic_weights, policy_weights
+from tfrl.programs.compiled import Knobs
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 
 

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.agents.sources import ReplaySource
-from tfrl.data.batch import Batch
 from tfrl.errors import UsageError
 from tfrl.multiagent.casts import cast_of, most_moves, require_players, sides_of
 from tfrl.multiagent.evaluation import learning_seats, mean_return, policy_returns
@@ -16,6 +14,8 @@ from tfrl.multiagent.pool import Pool
 from tfrl.multiagent.seating import Seating
 from tfrl.multiagent.streams import StreamReplay, Streams
 from tfrl.multiagent.team import Team
+from tfrl.replay.sources import ReplaySource
+from tfrl.spaces.batch import Batch
 from tfrl.state import State, load_parts
 from tfrl.training.collector import Collector, report_restart
 from tfrl.training.rollouts import cut_short, environment_seed

@@ -13,14 +13,14 @@ import tensorflow as tf
 from tfrl.agents.base import Agent
 from tfrl.agents.off_policy import OffPolicyAgent
 from tfrl.agents.on_policy import OnPolicyAgent
-from tfrl.data.batch import Batch
-from tfrl.data.replay import Replay
-from tfrl.data.ring import narrowed, store
 from tfrl.errors import EnvError
 from tfrl.models.inputs import POLICY_SCALE, Arrays
 from tfrl.multiagent.games import Games
 from tfrl.multiagent.seating import Moves
+from tfrl.replay.buffer import Replay
+from tfrl.replay.ring import narrowed, store
 from tfrl.spaces.actions import mask_leaves_no_action
+from tfrl.spaces.batch import Batch
 from tfrl.state import State
 
 _ENDS = ("terminated", "truncated")

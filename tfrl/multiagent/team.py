@@ -7,9 +7,9 @@ from typing import Any
 import keras
 
 from tfrl.agents.base import Agent
-from tfrl.data.batch import Batch
 from tfrl.errors import UsageError, suggest
 from tfrl.multiagent.roster import Lineup
+from tfrl.spaces.batch import Batch
 from tfrl.state import State, load_parts
 
 # Between the seeds of a team's policies, so that no two neighbouring runs share one.

@@ -14,7 +14,6 @@ from gymnasium.vector import VectorEnv
 
 from tfrl.agents.base import Agent
 from tfrl.configs.run import RunConfig
-from tfrl.data.batch import Batch
 from tfrl.envs.copies import dumps_for_worker, require_copyable
 from tfrl.envs.factory import env_factory
 from tfrl.envs.graph.base import is_graph_env
@@ -27,6 +26,7 @@ from tfrl.remote.envs import RemoteEnvs
 from tfrl.remote.pool import WorkerPool
 from tfrl.remote.saved_policy import save_policy
 from tfrl.remote.worker import Assignment, Delivery
+from tfrl.spaces.batch import Batch
 from tfrl.training.collector import (
     Collector,
     prepare_online,

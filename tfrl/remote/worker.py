@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrl.console import silenced
-from tfrl.data.batch import Batch
 from tfrl.envs.access import serve_in_worker
 from tfrl.envs.relay import WarningOutbox
 from tfrl.errors import TfrlError, UsageError
-from tfrl.models.lite_runtime import LiteProgram, LiteRuntime
+from tfrl.programs.lite_runtime import LiteProgram, LiteRuntime
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 from tfrl.training.rollouts import Finished, Rollouts, RolloutSpec, environment_seed
 

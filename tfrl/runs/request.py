@@ -35,7 +35,7 @@ class Request:
         code, settings = split_settings(settings, ("model", "torso"))
         is_object = not isinstance(settings.get("optimizer", ""), str)
         if is_object or any(callable(settings.get(name)) for name in OPTIMIZATION):
-            from tfrl.agents.keras_optimizers import split_keras_objects
+            from tfrl.optim.keras_optimizers import split_keras_objects
 
             settings, objects = split_keras_objects(settings)
             code |= objects

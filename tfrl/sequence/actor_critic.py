@@ -6,8 +6,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.compiled import Knobs
-from tfrl.agents.rates import CRITIC_RATE, RATE, held_at_zero
 from tfrl.configs.sequence import ActorCriticConfig
 from tfrl.errors import UsageError
 from tfrl.models.weight_names import named_variables
@@ -15,6 +13,8 @@ from tfrl.ops.control import Metrics, fold, repeat
 from tfrl.ops.distributions import select
 from tfrl.ops.losses import policy_gradient_loss
 from tfrl.ops.returns import generalized_advantages
+from tfrl.optim.rates import CRITIC_RATE, RATE, held_at_zero
+from tfrl.programs.compiled import Knobs
 from tfrl.sequence.critic import DuelingCritic
 from tfrl.sequence.policy_gradient import PolicyGradientTrainer, Samples
 from tfrl.sequence.protocol import Decoder, Step

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.models.tracing import added_losses
+from tfrl.programs.tracing import added_losses
 from tfrl.sequence.protocol import Decoder, Step, batch_size
 from tfrl.sequence.teacher_forcing import follow
 from tfrl.sequence.tokens import SpecialTokens

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tfrl.agents.rates import split_rates
 from tfrl.configs import sequence as configs
 from tfrl.configs.registry import code_name
 from tfrl.models.weight_names import named_variables
+from tfrl.optim.rates import split_rates
 from tfrl.sequence.actor_critic import ActorCriticTrainer
 from tfrl.sequence.corpus import Vocabularies
 from tfrl.sequence.likelihood import LikelihoodTrainer

@@ -4,9 +4,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.agents.compiled import Knobs
 from tfrl.configs.sequence import LikelihoodConfig
 from tfrl.ops.control import Metrics
+from tfrl.programs.compiled import Knobs
 from tfrl.sequence.compiled import Compiled
 from tfrl.sequence.decoding import decode, drawn
 from tfrl.sequence.protocol import IMPOSSIBLE

@@ -7,10 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.compiled import Knobs
 from tfrl.configs.sequence import PolicyGradientConfig
 from tfrl.models.weight_names import named_variables
 from tfrl.ops.control import Metrics
+from tfrl.programs.compiled import Knobs
 from tfrl.sequence import decoding
 from tfrl.sequence.compiled import Compiled
 from tfrl.sequence.decoding import Decoded

@@ -5,15 +5,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.data.memory import require_memory
-from tfrl.data.ring import Ring, filled_state, load_filled, narrowed, scatter
+from tfrl.replay.memory import require_memory
+from tfrl.replay.ring import Ring, filled_state, load_filled, narrowed, scatter
 from tfrl.state import State
 
 
 class DecoderReplay:
     """Holds the last `capacity` rows of the named tensors that `specs` describes, one row each.
 
-    `tfrl.data.replay.Replay` takes rollouts of one size; here every update adds another number.
+    `tfrl.replay.buffer.Replay` takes rollouts of one size; here every update adds another number.
     """
 
     def __init__(self, capacity: int, specs: dict[str, tf.TensorSpec]) -> None:

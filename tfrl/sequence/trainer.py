@@ -7,18 +7,18 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.compiled import Knobs
-from tfrl.agents.layer_effects import regularization
-from tfrl.agents.loss_scale import LossScale
-from tfrl.agents.optimization import GradientGuard, Optimizer
-from tfrl.agents.rates import RATE, LearningRates, split_rates
-from tfrl.agents.stepper import Stepper
 from tfrl.configs.schedules import scheduled
 from tfrl.configs.sequence import SequenceTrainerConfig
 from tfrl.errors import UsageError
 from tfrl.models.sublayers import computes_in_float16
 from tfrl.models.weight_names import named_variables, named_weights
 from tfrl.ops.control import Metrics
+from tfrl.optim.layer_effects import regularization
+from tfrl.optim.loss_scale import LossScale
+from tfrl.optim.optimizer import GradientGuard, Optimizer
+from tfrl.optim.rates import RATE, LearningRates, split_rates
+from tfrl.optim.stepper import Stepper
+from tfrl.programs.compiled import Knobs
 from tfrl.sequence.generator import Generator, as_tensors
 from tfrl.sequence.layer_effects import follow_with_losses, has_effects
 from tfrl.sequence.protocol import Decoder, Step, batch_size

@@ -8,7 +8,7 @@ from typing import Any
 from tfrl.errors import TfrlError
 from tfrl.models.base import Tensors
 from tfrl.models.inputs import Arrays
-from tfrl.models.tracing import with_values
+from tfrl.programs.tracing import with_values
 from tfrl.serving import litert
 from tfrl.serving.check import check_export
 from tfrl.serving.conversion import converting

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from tfrl.agents.base import Agent
-from tfrl.data.batch import Batch
 from tfrl.envs.access import EnvAccess
 from tfrl.envs.vector import Envs
 from tfrl.errors import UsageError
 from tfrl.models.actor import Actor
+from tfrl.spaces.batch import Batch
 from tfrl.training.rollouts import Finished, Rollouts, RolloutSpec, environment_seed
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
-from tfrl.data.batch import Batch
 from tfrl.envs.graph.vector import GraphEnvs
 from tfrl.errors import EnvError
 from tfrl.ops.control import scan
 from tfrl.ops.trust_region import flatten
+from tfrl.spaces.batch import Batch
 from tfrl.training.collector import Collector, prepare_online
 from tfrl.training.episodes import EpisodeCounter
 from tfrl.training.graph_rollout import GraphRollout

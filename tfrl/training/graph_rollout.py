@@ -5,11 +5,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
-from tfrl.data.batch import Batch
-from tfrl.data.ring import store, zeros_variable
 from tfrl.envs.graph.vector import GraphEnvs, Position
 from tfrl.models.inputs import POLICY_SCALE
 from tfrl.ops.control import fold, open_uniform, scan
+from tfrl.replay.ring import store, zeros_variable
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.layout import leaves_of, map_structure
 from tfrl.state import NamedVariables
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tfrl.agents.base import Agent
-from tfrl.agents.sources import HINDSIGHT
-from tfrl.data.batch import Batch
-from tfrl.data.columns import Columns, columns_of
 from tfrl.envs.goals import Goals
+from tfrl.replay.sources import HINDSIGHT
+from tfrl.spaces.batch import Batch
+from tfrl.spaces.columns import Columns, columns_of
 from tfrl.training.collector import Collector
 from tfrl.training.rollouts import Finished
 

@@ -6,16 +6,16 @@ import keras
 import numpy as np
 
 from tfrl.agents.base import Agent
-from tfrl.agents.log_returns import LogReturns
-from tfrl.agents.sources import LogSource
 from tfrl.configs.agent import OffPolicyConfig
-from tfrl.data.batch import Batch
 from tfrl.errors import UsageError
 from tfrl.logs import Log
 from tfrl.logs.view import LogView
 from tfrl.models.base import Model
 from tfrl.models.parametric import ParametricQNetwork
 from tfrl.models.q import QNetwork
+from tfrl.replay.log_returns import LogReturns
+from tfrl.replay.sources import LogSource
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.features import state_leaves, state_preprocessing
 from tfrl.training.collector import Collector
 

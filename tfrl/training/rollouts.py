@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tfrl.data.batch import Batch
 from tfrl.envs.infos import Info
 from tfrl.envs.vector import Envs, describe_error
 from tfrl.models.inputs import POLICY_SCALE, NoiseSpec
+from tfrl.spaces.batch import Batch
 from tfrl.training.checks import check_items, check_steps
 from tfrl.training.episodes import EpisodeCounter
 

@@ -13,12 +13,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfrl.agents.grouping import Grouping, Weights
-from tfrl.agents.optimization import Optimizer
-from tfrl.agents.slots import named_slots
-from tfrl.agents.target import Target
-from tfrl.data.replay import Replay
 from tfrl.errors import UsageError
+from tfrl.optim.grouping import Grouping, Weights
+from tfrl.optim.optimizer import Optimizer
+from tfrl.optim.slots import named_slots
+from tfrl.optim.target import Target
+from tfrl.replay.buffer import Replay
 from tfrl.sequence.replay import DecoderReplay
 from tfrl.state import State, Stateful, split_by_name
 

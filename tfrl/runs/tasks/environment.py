@@ -6,13 +6,13 @@ from typing import Any
 import gymnasium
 
 from tfrl.agents.base import Agent
-from tfrl.agents.prefill import PrefilledSource
 from tfrl.envs.copies import UnpicklableError, faithful_copy
 from tfrl.envs.make import make_env
 from tfrl.envs.vector import Envs
 from tfrl.errors import UsageError
 from tfrl.logs.demonstrations import learnable_steps
 from tfrl.logs.fingerprint import fingerprint
+from tfrl.replay.prefill import PrefilledSource
 from tfrl.runs.tasks.base import Judge, Task
 from tfrl.runs.tasks.evaluation_envs import evaluation_envs, is_built
 from tfrl.runs.tasks.reading import read_expert, read_prefill

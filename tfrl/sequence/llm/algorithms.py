@@ -8,11 +8,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.rates import CRITIC_RATE
 from tfrl.configs.llm import FinetuneActorCriticConfig, FinetuneReinforceConfig, GRPOConfig
 from tfrl.models.weight_names import named_weights
 from tfrl.ops.control import Metrics
 from tfrl.ops.returns import generalized_advantages
+from tfrl.optim.rates import CRITIC_RATE
 from tfrl.sequence.llm.learner import Batch, FinetuneLearner, compiled
 from tfrl.sequence.llm.passes import MICRO_BATCH, MicroBatch, per_token
 from tfrl.state import NamedVariables

@@ -9,16 +9,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.keras_optimizers import make_keras_optimizer, split_keras_objects
-from tfrl.agents.layer_effects import regularization
-from tfrl.agents.optimization import GradientGuard, Optimizer
-from tfrl.agents.rates import CRITIC_RATE, RATE, LearningRates
-from tfrl.agents.stepper import Stepper
 from tfrl.configs.llm import FinetuneConfig
 from tfrl.configs.registry import reward_name
 from tfrl.errors import UsageError
 from tfrl.models.weight_names import named_weights
 from tfrl.ops.control import Metrics, dense_gradients
+from tfrl.optim.keras_optimizers import make_keras_optimizer, split_keras_objects
+from tfrl.optim.layer_effects import regularization
+from tfrl.optim.optimizer import GradientGuard, Optimizer
+from tfrl.optim.rates import CRITIC_RATE, RATE, LearningRates
+from tfrl.optim.stepper import Stepper
 from tfrl.sequence.llm import adapters
 from tfrl.sequence.llm.chat import PromptFormat
 from tfrl.sequence.llm.model import Completions, LanguageModel

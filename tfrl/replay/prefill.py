@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.compiled import Knobs
-from tfrl.agents.sources import Minibatches, ReplaySource
-from tfrl.data.batch import Batch
-from tfrl.data.replay import Transitions
-from tfrl.data.ring import narrowed, stored_type
 from tfrl.ops.control import fold
+from tfrl.programs.compiled import Knobs
+from tfrl.replay.buffer import Transitions
+from tfrl.replay.ring import narrowed, stored_type
+from tfrl.replay.sources import Minibatches, ReplaySource
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.layout import map_structure
 
 

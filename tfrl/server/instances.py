@@ -10,10 +10,10 @@ from tfrl.errors import UsageError
 from tfrl.logs.rows import request_reading
 from tfrl.logs.schema import OTHER_CATEGORY, plain_name
 from tfrl.models.inputs import Arrays
+from tfrl.server.payloads import require_known
 from tfrl.serving import names
 from tfrl.serving.candidates import padded
 from tfrl.serving.interface import SpacesInterface
-from tfrl.serving.server.payloads import require_known
 from tfrl.serving.tensors import TEXT, Spec, as_batch, as_text
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import CANDIDATES, MISSING

@@ -4,7 +4,7 @@ from typing import Any
 
 from tfrl.errors import UsageError
 from tfrl.logs.decision_files import DecisionWriter
-from tfrl.serving.server.payloads import parse_object, require_batch, require_known
+from tfrl.server.payloads import parse_object, require_batch, require_known
 
 _FLAGS = ("terminated", "truncated")
 _MAX_REWARD = 1e38

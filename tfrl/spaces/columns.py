@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tfrl.data.batch import Batch
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 
 Columns = dict[str, Any]

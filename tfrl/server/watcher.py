@@ -6,9 +6,9 @@ from typing import Any
 
 from tfrl.errors import StorageError, TfrlError
 from tfrl.logs.decision_files import DecisionWriter
+from tfrl.server.servable import Servable
 from tfrl.serving.loading import find_exports
 from tfrl.serving.names import DEFAULT
-from tfrl.serving.server.servable import Servable
 
 _logger = logging.getLogger("tfrl")
 

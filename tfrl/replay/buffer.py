@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfrl.data.batch import Batch
-from tfrl.data.frames import FrameStore
-from tfrl.data.memory import require_memory
-from tfrl.data.ring import (
+from tfrl.errors import UsageError
+from tfrl.ops.control import merge_leading
+from tfrl.replay.frames import FrameStore
+from tfrl.replay.memory import require_memory
+from tfrl.replay.ring import (
     Ring,
     filled_state,
     load_filled,
@@ -20,9 +21,8 @@ from tfrl.data.ring import (
     stored_type,
     zeros_variable,
 )
-from tfrl.data.sum_tree import SumTree
-from tfrl.errors import UsageError
-from tfrl.ops.control import merge_leading
+from tfrl.replay.sum_tree import SumTree
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 from tfrl.state import State
 

@@ -8,10 +8,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.grouping import Grouping, Weights, group_smallest
-from tfrl.agents.rates import LearningRates
-from tfrl.agents.slots import named_slots
 from tfrl.ops.trust_region import flatten, unflatten
+from tfrl.optim.grouping import Grouping, Weights, group_smallest
+from tfrl.optim.rates import LearningRates
+from tfrl.optim.slots import named_slots
 
 
 class Stepper:

@@ -5,9 +5,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfrl.agents.grouping import Weights, group_smallest
-from tfrl.models.tracing import with_values
 from tfrl.ops.trust_region import flatten, unflatten
+from tfrl.optim.grouping import Weights, group_smallest
+from tfrl.programs.tracing import with_values
 from tfrl.state import NamedVariables
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import keras
 
-from tfrl.agents.rates import RATE, split_rates
 from tfrl.configs.agent import AgentConfig
 from tfrl.configs.llm import FinetuneConfig
 from tfrl.errors import UsageError, suggest
+from tfrl.optim.rates import RATE, split_rates
 
 # Keras adds RMSprop's epsilon under the root, and its defaults suit larger supervised gradients.
 _DEFAULTS: dict[str, dict[str, Any]] = {"rmsprop": {"rho": 0.99, "epsilon": 1e-10}}

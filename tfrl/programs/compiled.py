@@ -12,12 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.configs.agent import AgentConfig
-from tfrl.data.batch import Batch
 from tfrl.errors import UsageError
 from tfrl.machine import lacks_bfloat16
 from tfrl.ops.control import Metrics
 from tfrl.ops.trust_region import flatten
 from tfrl.programs.program import Program
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.layout import leaves_of
 
 Knobs = Mapping[str, tf.Tensor]

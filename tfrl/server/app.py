@@ -16,10 +16,10 @@ from starlette.routing import Route
 
 from tfrl.errors import StorageError, UsageError
 from tfrl.logs.decision_files import DecisionWriter
-from tfrl.serving.server.payloads import parse_prediction, prediction_reply
-from tfrl.serving.server.rewards import parse_rewards
-from tfrl.serving.server.servable import Servable
-from tfrl.serving.server.watcher import Watcher
+from tfrl.server.payloads import parse_prediction, prediction_reply
+from tfrl.server.rewards import parse_rewards
+from tfrl.server.servable import Servable
+from tfrl.server.watcher import Watcher
 
 _logger = logging.getLogger("tfrl")
 _AVAILABLE = {"state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}

@@ -8,8 +8,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.grouping import MAX_FLAT_SIZE
-from tfrl.agents.rates import LearningRates
+from tfrl.optim.grouping import MAX_FLAT_SIZE
+from tfrl.optim.rates import LearningRates
 from tfrl.state import NamedVariables
 
 # Options of a Keras optimiser that move or read rows without a gradient.

@@ -10,14 +10,14 @@ import numpy as np
 from tfrl.errors import UsageError
 from tfrl.logs.decision_files import DecisionWriter
 from tfrl.models.inputs import Arrays
+from tfrl.server.instances import EPISODE, InstanceReader, episode_columns, tensors
+from tfrl.server.payloads import require_known, signature_definition
+from tfrl.server.records import decision_records, require_loggable
 from tfrl.serving import names
 from tfrl.serving.interface import SpacesInterface
 from tfrl.serving.loading import load_export
 from tfrl.serving.policy import Policy
 from tfrl.serving.runtimes import Program
-from tfrl.serving.server.instances import EPISODE, InstanceReader, episode_columns, tensors
-from tfrl.serving.server.payloads import require_known, signature_definition
-from tfrl.serving.server.records import decision_records, require_loggable
 from tfrl.serving.tensors import Spec
 
 # What only an export that samples by default gives.

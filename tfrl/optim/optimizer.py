@@ -8,14 +8,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.grouping import Weights
-from tfrl.agents.layer_effects import LayerLoss
-from tfrl.agents.loss_scale import LossScale
-from tfrl.agents.row_stepper import RowStepper
-from tfrl.agents.stepper import Stepper
 from tfrl.errors import DivergedError
 from tfrl.ops.control import dense_gradients
 from tfrl.ops.trust_region import flatten
+from tfrl.optim.grouping import Weights
+from tfrl.optim.layer_effects import LayerLoss
+from tfrl.optim.loss_scale import LossScale
+from tfrl.optim.row_stepper import RowStepper
+from tfrl.optim.stepper import Stepper
 from tfrl.state import NamedVariables
 
 

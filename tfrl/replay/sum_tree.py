@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl.data.ring import zeros_variable
+from tfrl.replay.ring import zeros_variable
 
 _FAN_OUT = 16
 

@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from tfrl.data.batch import Batch
-from tfrl.data.replay import Replay
+from tfrl.replay.buffer import Replay
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 
 

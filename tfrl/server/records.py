@@ -11,10 +11,10 @@ from tfrl.logs.decision_files import named_features
 from tfrl.logs.limits import check_size
 from tfrl.logs.schema import Feature
 from tfrl.models.inputs import Arrays
+from tfrl.server.instances import Instances
 from tfrl.serving.interface import SpacesInterface
 from tfrl.serving.manifest import Manifest
 from tfrl.serving.names import MASK
-from tfrl.serving.server.instances import Instances
 from tfrl.spaces.actions import box_scale
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import CANDIDATES, MISSING, candidates_leaf, state_leaves

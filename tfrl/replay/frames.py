@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfrl.data.ring import Ring, scatter
+from tfrl.replay.ring import Ring, scatter
 from tfrl.spaces.layout import Leaf
 
 # Room for the frames that begin episodes. If they need more, the oldest transitions go earlier.

@@ -13,12 +13,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfrl.data.batch import Batch
 from tfrl.errors import UsageError
 from tfrl.models.base import Model
 from tfrl.models.copying import first_line
-from tfrl.models.tracing import added_losses
 from tfrl.ops.control import Metrics, merge_leading
+from tfrl.programs.tracing import added_losses
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.layout import map_structure
 
 Values = Iterable[tuple[keras.Variable, Any]]

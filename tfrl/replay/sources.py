@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.compiled import Knobs
-from tfrl.agents.log_returns import LogReturns
 from tfrl.configs.schedules import scheduled
-from tfrl.data.batch import Batch
-from tfrl.data.columns import batch_of, columns_of
-from tfrl.data.replay import Replay, Transitions
 from tfrl.errors import UsageError
 from tfrl.ops.control import merge_leading
+from tfrl.programs.compiled import Knobs
+from tfrl.replay.buffer import Replay, Transitions
+from tfrl.replay.log_returns import LogReturns
+from tfrl.spaces.batch import Batch
+from tfrl.spaces.columns import batch_of, columns_of
 
 if TYPE_CHECKING:
     from tfrl.agents.base import Agent

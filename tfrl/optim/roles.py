@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfrl.models.actor_critic import ActorCriticModel
 from tfrl.models.heads import Policy
-from tfrl.models.tracing import dependencies
+from tfrl.programs.tracing import dependencies
 
 
 def policy_weights(model: ActorCriticModel) -> list[keras.Variable]:

@@ -1,1 +1,0 @@
-"""Batches, replay, and readers of logs and demonstrations."""

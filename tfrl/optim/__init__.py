@@ -1,0 +1,1 @@
+"""Optimisers, rates, target networks, the loss scale and the effects of layers."""
