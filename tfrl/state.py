@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from tfrl.errors import UsageError
+from tfrl.formats.positions import Part
 
 State = dict[str, Any]
 Shapes = Mapping[str, tuple[int, ...]]
@@ -57,6 +58,14 @@ def load_parts(parts: Mapping[str, Stateful], state: Mapping[str, Any]) -> None:
         )
     for name, part in parts.items():
         part.load_state_dict(state[name])
+
+
+def describe_parts(parts: Mapping[str, Stateful]) -> dict[str, Part]:
+    """What `tfrl.formats` needs to know of the parts that will load an old state."""
+    return {
+        name: Part(part.state_dict(), shapes_of(getattr(part, "named_weights", {})))
+        for name, part in parts.items()
+    }
 
 
 def shapes_of(variables: Mapping[str, Any]) -> Shapes:

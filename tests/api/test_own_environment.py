@@ -20,6 +20,7 @@ from tests.envs.test_copies import moon_hopper
 from tests.envs.test_state import Client, wander
 from tests.envs.toys import Counter, Graded, Masked
 from tfrl.envs.copies import dumps_for_worker
+from tfrl.origins import origin_of
 
 SMALL = {"hidden": (2,), "rollout_length": 3, "run_eagerly": True, "progress": False}
 SMALL |= {"preset": "none", "eval_episodes": 1}
@@ -151,7 +152,7 @@ def test_wrapper_classes_numpy_numbers_and_paths_are_taken(tmp_path):
     train(make, steps=3, num_envs=1, run_dir=tmp_path, **given)
     run = resume(make, tmp_path, steps=6, wrappers=[Doubled])
     assert run.episodes.returns.tolist() == [6] * 3 and run.trainer.last_score == 6
-    assert run.agent.origin["wrappers"] == ["Doubled"]
+    assert origin_of(run.agent)["wrappers"] == ["Doubled"]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 import tfrl
 from tests.envs.toys import MODES, Counter, counted, play, vector
-from tfrl.runs.migrations.environments import migrate_rollouts
+from tfrl.formats.environments import migrate_rollouts
 
 
 def migrated(envs, /, **inside):

@@ -13,7 +13,8 @@ import pytest
 
 import tfrl
 from tests.llm import tiny
-from tfrl.runs.directory import FORMAT_VERSION
+from tests.release.catalogue import VERSIONS
+from tfrl.formats import FORMAT_VERSION
 
 FORMATS = Path(__file__).parents[1] / "release" / "formats"
 
@@ -32,7 +33,7 @@ def observe(folder):
     return adapters(loaded), adapters(train(folder, resume=True, updates=4).model)
 
 
-@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", VERSIONS[1:])
 def test_adapters_load_and_take_the_same_steps(version, tmp_path):
     home = FORMATS / str(version)
     before, after = observe(shutil.copytree(home / "fine_tuned", tmp_path / "run"))

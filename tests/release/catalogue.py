@@ -11,6 +11,8 @@ from tests.release import own_code, own_environments
 from tfrl.configs.registry import ALGORITHMS
 
 FORMATS = Path(__file__).with_name("formats")
+# The format versions that have stored runs.
+VERSIONS = sorted(int(folder.name) for folder in FORMATS.iterdir() if folder.name.isdigit())
 STEPS_PER_BATCH = 8
 
 # Eager updates store what compiled ones do, and a few of them take less time than compiling.

@@ -16,7 +16,7 @@ from tests.release.catalogue import REPLAY, ROLLOUTS, SHARED, stored
 from tests.release.observing import progress, record_path, sampled_weights, write_record
 from tests.release.stored import trim
 from tests.serving.servers import serving
-from tfrl.runs.directory import FORMAT_VERSION
+from tfrl.formats import FORMAT_VERSION
 
 _FAST = {"steps": 32, "learning_rate": 0.02}
 _OWN = _FAST | {"env_kwargs": {}}

@@ -129,9 +129,7 @@ def trim(folder):
 
 
 if __name__ == "__main__":
-    # Not at the top: release 0.1, which also imports this module, keeps it elsewhere.
-    from tfrl.runs.directory import FORMAT_VERSION
+    # Not at the top: earlier releases, which also import this module, keep it elsewhere.
+    from tfrl.formats import FORMAT_VERSION
 
-    if FORMAT_VERSION == 1:
-        raise SystemExit("Only release 0.1 writes version 1. See tests/release/first_release.py.")
     write_missing(FORMAT_VERSION)

@@ -5,12 +5,11 @@ import shutil
 import pytest
 
 import tfrl
-from tests.release.catalogue import stored
+from tests.release.catalogue import VERSIONS, stored
 from tests.release.later_kinds import CUSTOMERS, EXPORT_FORMATS, LATER_RUNS, observe_run
 from tests.release.observing import assert_as_recorded, read_record
-from tfrl.runs.directory import FORMAT_VERSION
 
-pytestmark = pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+pytestmark = pytest.mark.parametrize("version", VERSIONS[1:])
 
 
 @pytest.mark.parametrize("name", LATER_RUNS)

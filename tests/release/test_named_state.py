@@ -9,9 +9,10 @@ import pytest
 
 import tfrl
 from tfrl.configs.registry import find_algorithm
+from tfrl.formats.positions import name_variables
 from tfrl.optim import grouping
 from tfrl.runs.archive import read_archive
-from tfrl.runs.migrations.variables import name_variables
+from tfrl.state import describe_parts
 
 LAYOUTS = json.loads((Path(__file__).parent / "formats" / "1" / "layouts.json").read_text())
 SMALL = {"hidden": (4,), "num_envs": 1, "eval_every": 0, "progress": False, "run_eagerly": True}
@@ -27,7 +28,7 @@ def test_a_full_sized_format_1_state_fits_by_name(algorithm):
         agent = find_algorithm(algorithm).agent_class()(envs.spaces, **own)
     agent.prepare(2)
     shapes = [[int(n) for n in text.strip("()").split(",") if n] for text in LAYOUTS[algorithm]]
-    state = name_variables(agent.parts, [np.zeros(shape, np.float32) for shape in shapes])
+    state = name_variables([np.zeros(s, np.float32) for s in shapes], describe_parts(agent.parts))
     for name, part in agent.parts.items():
         expected = {k: v.shape[name == "replay" :] for k, v in part.state_dict().items()}
         assert {k: v.shape[name == "replay" :] for k, v in state[name].items()} == expected

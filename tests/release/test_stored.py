@@ -9,7 +9,7 @@ import shutil
 import pytest
 
 import tfrl
-from tests.release.catalogue import DECODERS, RUNS, stored
+from tests.release.catalogue import DECODERS, RUNS, VERSIONS, stored
 from tests.release.observing import (
     assert_as_recorded,
     command,
@@ -20,9 +20,7 @@ from tests.release.observing import (
 )
 from tests.release.stored import SEARCHED_RATES
 from tests.training.logs import rows
-from tfrl.runs.directory import FORMAT_VERSION
 
-VERSIONS = range(1, FORMAT_VERSION + 1)
 each_version = pytest.mark.parametrize("version", VERSIONS)
 each_run = pytest.mark.parametrize("name", [*RUNS, *DECODERS])
 ONLINE = [name for name, (_, _, settings) in RUNS.items() if "steps" in settings]

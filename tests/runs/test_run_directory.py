@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import tfrl
-from tfrl.runs.directory import FORMAT_VERSION, RunDirectory
+from tfrl.formats import FORMAT_VERSION
+from tfrl.runs.directory import RunDirectory
 
 
 def test_a_description_is_stamped_with_its_versions(tmp_path):

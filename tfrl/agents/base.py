@@ -17,6 +17,8 @@ from tfrl.configs.agent import AgentConfig
 from tfrl.configs.runtime import runtime_variables
 from tfrl.configs.schedules import scheduled
 from tfrl.errors import UsageError
+from tfrl.formats import FORMAT_VERSION
+from tfrl.formats.checkpoints import upgrade_agent
 from tfrl.models.base import Model
 from tfrl.models.inputs import NoiseSpec
 from tfrl.models.layer_state import LAYER_STATE, read_layer_state
@@ -39,7 +41,7 @@ from tfrl.replay.sources import Source
 from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import map_structure
-from tfrl.state import NamedVariables, State, Stateful, distinct_names, load_parts
+from tfrl.state import NamedVariables, State, Stateful, describe_parts, distinct_names, load_parts
 
 ConfigT = TypeVar("ConfigT", bound=AgentConfig)
 ModelT = TypeVar("ModelT", bound=Model)
@@ -66,7 +68,6 @@ class Agent(Generic[ConfigT, ModelT]):
     Attributes:
         source: Where its transitions come from. Another may be given before it first learns.
         parts: What its checkpoints hold, by name.
-        origin: The description of its run, if it comes from `train` or `load`.
 
     Examples:
         >>> env = tfrl.make_env("CartPole-v1", num_envs=4)
@@ -122,7 +123,6 @@ class Agent(Generic[ConfigT, ModelT]):
         self.compiler = UpdateCompiler(self.learn_from, self._accept, self.config)
         self.parts: dict[str, Stateful] = {}
         self.track(named_variables(self.model), name="model")
-        self.origin: dict[str, Any] | None = None
         self._reward_scaler: RewardScaler | None = None
         self.configure_model()
 
@@ -347,6 +347,7 @@ class Agent(Generic[ConfigT, ModelT]):
     def state_dict(self) -> State:
         """A copy of everything that training depends on, by name."""
         return {
+            "format_version": FORMAT_VERSION,
             "steps": self.steps,
             "updates": self.updates,
             "schedule_steps": self.schedule_steps,
@@ -365,12 +366,10 @@ class Agent(Generic[ConfigT, ModelT]):
                 "The run used your own optimiser, with more than its config holds, such as "
                 "exclude_from_weight_decay. Hand it in again with optimizer= in Python."
             )
-        if "parts" not in state:
-            from tfrl.runs.migrations.checkpoints import migrate_agent
-
-            state = migrate_agent(state, self)
-        if state["num_envs"] is not None:
+        if state.get("num_envs") is not None:
             self.prepare(state["num_envs"])
+        if "format_version" not in state:
+            state = upgrade_agent(state, describe_parts(self.parts))
         load_parts(self.parts, state["parts"])
         self._load_layer_state(state)
         self.rates.load_state_dict(state.get("rates"))

@@ -12,6 +12,7 @@ import numpy as np
 
 from tfrl.errors import UsageError
 from tfrl.files import PathLike
+from tfrl.origins import origin_of
 from tfrl.runs.datasets import PLACES
 from tfrl.runs.directory import RunDirectory
 from tfrl.runs.replacing import REPLACED
@@ -98,7 +99,7 @@ class RunInMemory(StoredRun):
     """What `tfrl.train` returned without a directory. It has kept no rows of metrics."""
 
     def __init__(self, run: Any) -> None:
-        self.record, rows = run.agent.origin, run.episodes.rows()
+        self.record, rows = origin_of(run.agent), run.episodes.rows()
         self.path = Path(f"{self.title}, seed {self.record['seed']}")
         self.episodes = _columns(rows)
         steps = np.array([step for step, _ in run.trainer.evaluations], float)

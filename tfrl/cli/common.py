@@ -8,6 +8,7 @@ from tfrl.cli.flags import define_settings, given_settings
 from tfrl.configs.run import EnvConfig
 from tfrl.console import without_tensorflow_noise
 from tfrl.errors import UsageError
+from tfrl.origins import origin_of
 from tfrl.runs.startup import load_tensorflow
 
 KEEP_EXPLORING = "With --epsilon=0.1 the export explores, so its log can judge the next policy."
@@ -75,7 +76,7 @@ def load_players(values: flags.FlagValues, run_dir: str) -> Any:
 
 def opponent(values: flags.FlagValues, agent: Any) -> str | None:
     """That of `define_environment`, or else the one that the agent's run had."""
-    given = values.opponent or agent.origin["run"].get("opponent")
+    given = values.opponent or origin_of(agent)["run"].get("opponent")
     return None if given == "none" else given
 
 

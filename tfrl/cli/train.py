@@ -16,6 +16,7 @@ from typing import Any
 from absl import flags
 
 from tfrl.cli import binary, common, seeds, training
+from tfrl.origins import origin_of
 
 _NO_JUDGEMENT = "Verdict: unknown. No episodes were held out or played."
 
@@ -41,7 +42,7 @@ def train(arguments: list[str]) -> int:
 
 
 def _summary(run: Any, request: Any) -> str:
-    has_env = run.agent.origin["has_env"]
+    has_env = origin_of(run.agent)["has_env"]
     trainer = run.trainer
     spent = [(phase, seconds) for phase, seconds in trainer.time_spent.items() if seconds]
     shares = ", ".join(f"{phase} {seconds / trainer.seconds:.0%}" for phase, seconds in spent)
@@ -60,7 +61,7 @@ def _summary(run: Any, request: Any) -> str:
     network = training.code_flags(request, "algo", "model", "torso")
     env = training.code_flags(request, "wrappers", "env", "opponent")
     out = shlex.quote(str(Path("export") / run.run_dir.name))
-    log = run.agent.origin.get("log")
+    log = origin_of(run.agent).get("log")
     commands = [f"ope --data=NEWER_LOG --policy={folder}{network}"]
     if has_env:
         commands = [

@@ -97,6 +97,9 @@ class AgentConfig(LearnerConfig):
     clip_rewards: float | None = setting(
         None, "Learn from rewards clipped to this size. Reported returns stay true.", above=0
     )
+    step_info: tuple[str, ...] = setting(
+        (), "Keys of each step's info, or columns of a log, whose numbers go into batch.info."
+    )
     run_eagerly: bool = setting(False, "Turn off compilation and the fast actor, for debugging.")
 
     def __post_init__(self) -> None:

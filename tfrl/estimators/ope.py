@@ -18,6 +18,7 @@ from tfrl.estimators.result import OpeResult
 from tfrl.logs import Log, read_log
 from tfrl.logs.fingerprint import fingerprint
 from tfrl.logs.spaces import in_listed_order
+from tfrl.origins import origin_of
 
 COLUMN = "column:"
 
@@ -69,7 +70,7 @@ def ope(data: Any, policy: Any, *, baseline: Any = None, **settings: Any) -> Ope
     judge = functools.partial(
         estimate, policy=target, config=config, baseline=other[0] if other else None
     )
-    origin = getattr(policy, "origin", None) or {}
+    origin = origin_of(policy)
     if origin.get("log", {}).get("fingerprint") == digest:
         return _on_its_training_log(judge, log, origin, doubts)
     if isinstance(data, str | os.PathLike) and _is_training_path(Path(data), origin):

@@ -10,6 +10,7 @@ from tfrl.logs.columns import Roles, is_known_name, matches, parse_spec
 from tfrl.logs.description import arguments_like
 from tfrl.logs.log import listed
 from tfrl.logs.schema import plain_name
+from tfrl.origins import origin_of
 from tfrl.spaces.description import Spaces
 
 # The roles from which a reader learns that rows follow one another.
@@ -34,7 +35,7 @@ class OwnLog:
         spaces = getattr(policy, "spaces", None)
         if not isinstance(spaces, Spaces) or not spaces.features:
             return None
-        given = (getattr(policy, "origin", None) or {}).get("log", {}).get("reading", {})
+        given = origin_of(policy).get("log", {}).get("reading", {})
         return cls(spaces, spaces.features.get("reading") or given)
 
     @property

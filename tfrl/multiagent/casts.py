@@ -12,6 +12,7 @@ from tfrl.multiagent.games import Games
 from tfrl.multiagent.players import FunctionPlayer, NetworkPlayer, Player, PolicyPlayer
 from tfrl.multiagent.seating import Cast
 from tfrl.multiagent.team import Team
+from tfrl.origins import origin_of
 from tfrl.spaces.description import Spaces
 
 
@@ -74,7 +75,7 @@ def require_players(games: Games, cast: Cast, needed: Any, who: str, remedy: str
 
 def _plays(who: Any) -> Collection[str]:
     """The agents that one policy of a team was trained for."""
-    return (who.origin or {}).get("plays", ()) if isinstance(who, Agent) else ()
+    return origin_of(who).get("plays", ()) if isinstance(who, Agent) else ()
 
 
 def _player(who: Any, spaces: Spaces, batch: int, sample: bool) -> Player:

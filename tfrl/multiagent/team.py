@@ -1,7 +1,6 @@
 """The learner of a game: one ordinary agent for each policy."""
 
-from collections import ChainMap
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -61,20 +60,12 @@ class Team:
         self.learners = {name: agent for name, agent in self.agents.items() if name not in frozen}
         self.config = next(iter(self.agents.values())).config
         self.steps = self.updates = self.steps_per_batch = 0
-        self.origin = None
 
-    @property
-    def origin(self) -> Any:
-        """The description of its run, and its agents'. Each of several adds whom it `plays`."""
-        return self._origin
-
-    @origin.setter
-    def origin(self, origin: Any) -> None:
-        self._origin = origin
+    def members(self) -> Iterator[tuple[Agent[Any, Any], dict[str, Any]]]:
+        """Each agent, with what its origin adds to the team's: whom it `plays`, among several."""
         for name, agent in self.agents.items():
             plays = [str(self.lineup.roster.agents[seat]) for seat in self.lineup.policies[name]]
-            own = {"plays": plays} if len(self.lineup.policies) > 1 else {}
-            agent.origin = origin and ChainMap(own, origin)  # type: ignore[assignment]
+            yield agent, {"plays": plays} if len(self.lineup.policies) > 1 else {}
 
     @property
     def model(self) -> Any:

@@ -15,8 +15,8 @@ class Target(NamedVariables):
     """A trailing copy of some of a model's weights. It is float32, or small steps would vanish."""
 
     def __init__(self, weights: Weights) -> None:
-        self.weights = {name: w for name, w in weights.items() if "float" in w.dtype}
-        self._groups = group_smallest(self.weights)
+        self.named_weights = {name: w for name, w in weights.items() if "float" in w.dtype}
+        self._groups = group_smallest(self.named_weights)
         copies = [tf.Variable(value, trainable=False) for value in self._live()]
         super().__init__(copies, self._groups.contents)
 

@@ -45,7 +45,7 @@ def filled_state(variables: Mapping[str, tf.Variable], filled: Mapping[str, np.n
         # A slice would first read, and so copy, the whole variable.
         state[name] = variables[name].sparse_read(tf.range(len(is_written))).numpy()
         state[name][~is_written] = 0
-    return state
+    return {name: state[name] for name in variables}
 
 
 def load_filled(

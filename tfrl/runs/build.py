@@ -12,6 +12,7 @@ from tfrl.configs.run import RunConfig
 from tfrl.configs.team import CUSTOM
 from tfrl.errors import GameGivenError, UsageError, import_user_code
 from tfrl.models.layer_state import LAYER_STATE, with_adapted_state
+from tfrl.origins import origin_of, set_origin
 from tfrl.programs.threads import choose_threads, keep_threads
 from tfrl.runs.devices import on_device
 from tfrl.runs.directory import RunDirectory
@@ -97,7 +98,7 @@ def run_plan(
             trainer.train(steps=plan.steps)
         else:
             train_recorded(trainer, plan, directory, resume, overwrite)
-            trainer.agent.origin["directory"] = str(directory.path)
+            origin_of(trainer.agent)["directory"] = str(directory.path)
     return Run(
         trainer.agent, trainer.episodes, trainer, directory.as_given() if directory else None
     )
@@ -129,7 +130,7 @@ def build(
         plan = plan.replace(run=plan.run.replace(policies="auto"))
         task = task_class(plan)(plan, cleanup, earlier=parent)
     learner = make_learner(plan, task.spaces, resumed or parent, **task.learner_options)
-    learner.origin = task.plan.describe() | task.findings | {"spaces": task.spaces.to_dict()}
+    set_origin(learner, task.plan.describe() | task.findings | {"spaces": task.spaces.to_dict()})
     if parent:
         _start_from(parent, learner, plan.algorithm.name)
     elif resumed and plan.run.num_workers and resumed.stored_policy("last"):
@@ -176,7 +177,7 @@ def load_learner(plan: Plan, directory: RunDirectory, which: str) -> Any:
     keep_threads()
     learner = make_learner(plan, task_class(plan).stored_spaces(description), directory)
     learner.load_policy_state(directory.load_policy(which, learner))
-    learner.origin = description | {"directory": str(directory.path), "policy": which}
+    set_origin(learner, description | {"directory": str(directory.path), "policy": which})
     return learner
 
 

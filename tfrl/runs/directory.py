@@ -9,11 +9,12 @@ import filelock
 
 from tfrl.errors import StorageError, UsageError
 from tfrl.files import PathLike, remove_unfinished
+from tfrl.formats import FORMAT_VERSION
+from tfrl.formats.descriptions import upgrade_description
+from tfrl.formats.positions import name_weights
 from tfrl.runs.archive import read_archive, write_archive
 from tfrl.runs.checkpoints import Checkpoints
-from tfrl.runs.migrations.descriptions import migrate_description
-from tfrl.runs.migrations.policies import name_weights
-from tfrl.runs.records import FORMAT_VERSION, read_record, require_empty, write_record
+from tfrl.runs.records import read_record, require_empty, write_record
 from tfrl.state import State
 
 POLICIES = ("best", "last")
@@ -91,9 +92,9 @@ class RunDirectory:
             reason = "you may not read it" if is_closed else f"it has no {_DESCRIPTION}"
             raise UsageError(f"{self} is not a run: {reason}.")
         description = read_record(file)
-        if description["format_version"] == 1:
+        if description["format_version"] < FORMAT_VERSION:
             try:
-                description = migrate_description(description)
+                description = upgrade_description(description)
             except (KeyError, TypeError, ValueError) as error:
                 raise StorageError(f"{file} is damaged ({error!r}).") from None
         is_sequence = description.get("kind") == "sequence"
@@ -128,8 +129,7 @@ class RunDirectory:
         for name in POLICIES[POLICIES.index(which) :]:
             if (self.path / f"{name}.npz").exists():
                 policy = read_archive(self.path / f"{name}.npz")
-                weights = policy["weights"]
-                return (
-                    dict(weights) if "format_version" in policy else name_weights(weights, learner)
-                )
+                if "format_version" in policy:
+                    return dict(policy["weights"])
+                return name_weights(policy["weights"], learner.policy_state())
         raise UsageError(f"{self} has saved no {which} policy yet. Resume the run.")

@@ -10,9 +10,9 @@ import numpy as np
 from tfrl.configs.run import RunConfig
 from tfrl.errors import DivergedError, StorageError
 from tfrl.files import write_text
+from tfrl.formats import FORMAT_VERSION
 from tfrl.runs.directory import RunDirectory
 from tfrl.runs.metrics import RunLog
-from tfrl.runs.records import FORMAT_VERSION
 from tfrl.training.callbacks import Callback
 from tfrl.training.evaluation import EvaluationResult
 from tfrl.training.trainer import Trainer

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfrl.errors import UsageError
+from tfrl.origins import origin_of
 from tfrl.runs.directory import RunDirectory
 from tfrl.runs.plan import Plan
 from tfrl.runs.recorder import Recorder
@@ -31,10 +32,10 @@ def train_recorded(
             if plan.steps < min(trainer.position, stored["steps"]):
                 return _report_shorter(trainer, plan, directory)
             _log.info("Resuming %s at step %s.", directory, f"{learner.steps:,}")
-            learner.origin["changes"] = _changes(stored, learner.origin, learner.steps)
+            origin_of(learner)["changes"] = _changes(stored, origin_of(learner), learner.steps)
         else:
             directory.require_unused()
-        directory.describe(learner.origin)
+        directory.describe(origin_of(learner))
         if not (resume and is_restored):
             # Weights that came from elsewhere must survive a kill before the first checkpoint.
             recorder.save_checkpoint(trainer)

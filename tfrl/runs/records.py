@@ -12,8 +12,8 @@ import tfrl
 from tfrl.decoding import decode
 from tfrl.errors import StorageError, UsageError
 from tfrl.files import write_text
+from tfrl.formats import FORMAT_VERSION
 
-FORMAT_VERSION = 2
 _LIBRARIES = ("tensorflow", "keras", "numpy", "gymnasium", "ai-edge-litert")
 
 

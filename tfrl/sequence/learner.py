@@ -41,7 +41,6 @@ class DecoderLearner:
         self.spaces, self.seed, self.reward = spaces, seed, reward
         self.model = TextModel(spaces, self.config, seed)
         self.steps = self.updates = 0
-        self.origin: dict[str, Any] | None = None
 
     def prepare(self, sources: Any) -> None:
         """Creates the trainer, from one batch of sources. Only this imports the user's reward."""

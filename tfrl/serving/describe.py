@@ -7,6 +7,7 @@ from tfrl.errors import UsageError
 from tfrl.models.base import Model
 from tfrl.models.parametric import ParametricQModel
 from tfrl.models.q import QModel
+from tfrl.origins import origin_of
 from tfrl.serving.manifest import Manifest
 from tfrl.serving.names import action_names, log_schema
 from tfrl.serving.signature import Signature
@@ -23,7 +24,7 @@ def model_and_origin(agent: Any) -> tuple[Model, dict[str, Any] | None]:
             "Expected an agent, such as tfrl.load(run_dir) or run.agent, or its model; "
             f"got {agent!r:.60}."
         )
-    return agent.model, getattr(agent, "origin", None)
+    return agent.model, origin_of(agent)
 
 
 def describe_policy(signature: Signature, *, samples_by_default: bool) -> Manifest:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfrl.errors import StorageError, UsageError
 from tfrl.files import PathLike
 from tfrl.models.sublayers import sublayers
+from tfrl.origins import origin_of
 from tfrl.sequence.llm.model import LanguageModel
 from tfrl.sequence.llm.sampling import GREEDY
 from tfrl.serving.describe import describe_function
@@ -55,7 +56,7 @@ def export_language_model(
                 if [text.decode() for text in got] != model.generate(prompts):
                     raise StorageError("The export generates other text. Nothing was exported.")
         signatures = {DEFAULT: describe_function(loaded.signatures[DEFAULT])}
-        manifest = new_manifest("decoder", format, version, model.origin)
+        manifest = new_manifest("decoder", format, version, origin_of(model))
         write_saved_model_manifest(path, manifest | {"sample": sample, "signatures": signatures})
 
     return write_version(out, write)

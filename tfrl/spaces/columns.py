@@ -7,6 +7,7 @@ from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 
 Columns = dict[str, Any]
+_INFO = "info/"
 _PLAIN = ("reward", "terminated", "truncated", "valid", "action_mask", "next_action_mask")
 
 
@@ -16,7 +17,7 @@ def columns_of(spaces: Spaces, batch: Batch) -> Columns:
     for field, layout in _layouts(spaces).items():
         leaves = zip(layout.names, layout.flatten(getattr(batch, field)), strict=True)
         columns |= {f"{field}/{name}": leaf for name, leaf in leaves}
-    return columns
+    return columns | {_INFO + key: values for key, values in batch.info.items()}
 
 
 def batch_of(spaces: Spaces, columns: Mapping[str, Any]) -> Batch:
@@ -26,7 +27,8 @@ def batch_of(spaces: Spaces, columns: Mapping[str, Any]) -> Batch:
         for field, layout in _layouts(spaces).items()
     }
     plain: Columns = {name: columns.get(name) for name in _PLAIN}
-    return Batch(**nested, **plain, log_prob=None)
+    info = {k.removeprefix(_INFO): part for k, part in columns.items() if k.startswith(_INFO)}
+    return Batch(**nested, **plain, info=info, log_prob=None)
 
 
 def _layouts(spaces: Spaces) -> dict[str, Any]:

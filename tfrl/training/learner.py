@@ -15,6 +15,7 @@ class Learner(Stateful, Protocol):
 
     steps: int
     updates: int
+    parts: dict[str, Stateful]
 
     def train_on_batch(self, batch: Any) -> dict[str, float]:
         """One update from a batch of its collector; returns the metrics."""

@@ -10,7 +10,8 @@ import numpy as np
 from tfrl.envs.access import EnvAccess
 from tfrl.envs.vector import Envs
 from tfrl.errors import DivergedError, UsageError
-from tfrl.state import State
+from tfrl.formats.checkpoints import is_first_format, upgrade_trainer
+from tfrl.state import State, describe_parts
 from tfrl.training.callbacks import Callback, callback_list
 from tfrl.training.collector import Collector, EnvCollector
 from tfrl.training.criterion import Criterion
@@ -183,10 +184,9 @@ class Trainer(Generic[LearnerT]):
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if "unsettled_metrics" not in state.get("own", ()):  # Format 1.
-            from tfrl.runs.migrations.checkpoints import migrate_checkpoint
-
-            state = migrate_checkpoint(state, self)
+        if is_first_format(state):
+            parts, policy = describe_parts(self.agent.parts), self.agent.policy_state()
+            state = upgrade_trainer(state, self.state_dict(), parts, policy)
         self.agent.load_state_dict(state["agent"])
         self.collector.load_state_dict(state["collector"])
         self.episodes.load_state_dict(state["episodes"])

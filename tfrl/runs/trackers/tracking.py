@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.files import write_text
+from tfrl.origins import origin_of
 from tfrl.runs.directory import RunDirectory
 from tfrl.runs.trackers.clients import CLIENTS
 from tfrl.training.callbacks import Callback
@@ -35,7 +36,7 @@ class Tracking(Callback):
     def on_train_begin(self, trainer: Trainer[Any]) -> None:
         self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._outcome, self._calls_made, self._has_warned = "finished", 0, False
-        settings = _flat_settings(trainer.agent.origin)
+        settings = _flat_settings(origin_of(trainer.agent))
         self._sender = threading.Thread(target=self._send, args=(settings,), daemon=True)
         self._sender.start()
 

@@ -85,13 +85,9 @@ class FinetuneLearner(abc.ABC, Generic[ConfigT]):
         self._digest = self.model.frozen_digest()
         self._planned_updates = 1
 
-    @property
-    def origin(self) -> dict[str, Any] | None:
-        return self.model.origin
-
-    @origin.setter
-    def origin(self, description: dict[str, Any] | None) -> None:
-        self.model.origin = description
+    def members(self) -> list[tuple[Any, dict[str, Any]]]:
+        """What shares its origin."""
+        return [(self.model, {})]
 
     @abc.abstractmethod
     def advantages(self, batch: Batch) -> tuple[np.ndarray, dict[str, float]]:

@@ -47,7 +47,6 @@ class LanguageModel:
         stop_ids: The tokens that end a completion.
         start_ids: What precedes every prompt.
         max_prompt_tokens: What the model's context leaves for a prompt, if it has a limit.
-        origin: The description of its run, for exports.
     """
 
     def __init__(self, causal_lm: Any, config: FinetuneConfig, format: PromptFormat) -> None:
@@ -60,7 +59,6 @@ class LanguageModel:
         self.start_ids = [] if format.chat_template else self._start_ids()
         context = getattr(causal_lm.backbone, "max_sequence_length", None)
         self.max_prompt_tokens = context and context - config.max_new_tokens
-        self.origin: dict[str, Any] | None = None
 
     def generate(self, prompts: Any, *, sample: bool = False, seed: int | None = None) -> Any:
         """The completion of each of `prompts`, or of one text, as text without its prompt.

@@ -1,9 +1,21 @@
-"""A format-1 `run.json`. No TensorFlow."""
+"""A `run.json` of format 1 or 2."""
 
 from typing import Any
 
+from tfrl.formats.logs import upgrade_datasets
+from tfrl.formats.settings import upgrade_settings
+from tfrl.formats.spaces import upgrade_environment
 
-def migrate_description(old: dict[str, Any]) -> dict[str, Any]:
+
+def upgrade_description(old: dict[str, Any]) -> dict[str, Any]:
+    """In today's form. Its `format_version` stays, and says which release stored the run."""
+    description = _in_second_format(old) if old["format_version"] == 1 else old
+    for upgrade in (upgrade_settings, upgrade_environment, upgrade_datasets):
+        description = upgrade(description)
+    return description
+
+
+def _in_second_format(old: dict[str, Any]) -> dict[str, Any]:
     added: dict[str, Any] = {"kind": "agent", "user_code": []}
     added |= dict.fromkeys(("eval_env", "preset", "init_from"))
     if old.get("kind") == "sequence":

@@ -1,1 +1,0 @@
-"""Turns what earlier formats stored into the current one, when it is read."""
