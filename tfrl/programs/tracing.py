@@ -51,3 +51,16 @@ def dependencies(
     nodes = [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
     convolves = any(node.op.startswith(("Conv", "DepthwiseConv")) for node in nodes)
     return [variable for variable in variables if id(variable.value.handle) in handles], convolves
+
+
+def is_used(tensor: tf.Tensor) -> bool:
+    """Whether anything traced so far reads `tensor`. An eager tensor always counts as used."""
+    if not tf.is_symbolic_tensor(tensor) or tensor.consumers():
+        return True
+    # A loop or a conditional becomes a consumer only when it is complete. Until then it captures.
+    graph = tf.compat.v1.get_default_graph()
+    while graph is not tensor.graph and graph.building_function:
+        if any(captured is tensor for captured in graph.external_captures):
+            return True
+        graph = graph.outer_graph
+    return False
