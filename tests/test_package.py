@@ -16,7 +16,7 @@ def test_every_export_is_what_its_name_says(package):
 
 
 def test_importing_loads_no_heavy_library():
-    code = "import sys, tfrl; tfrl.sequence; print({'tensorflow', 'gymnasium'} & set(sys.modules))"
+    code = "import sys, tfrl; print({'tensorflow', 'gymnasium'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

@@ -138,7 +138,7 @@ def test_the_command_tunes_a_chat_model_from_a_folder(tmp_path, monkeypatch, cap
         assert not end.value.code
         return json.loads(capsys.readouterr().out)
 
-    from tfrl.sequence.llm.presets import save_preset
+    from tfrl.text.llm.presets import save_preset
 
     monkeypatch.chdir(tmp_path)
     save_preset(tiny.llama(), tiny.TEMPLATE, "base")

@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from tests.llm import tiny
 from tfrl.errors import DivergedError, UsageError
-from tfrl.sequence.llm import algorithms
-from tfrl.sequence.llm.chat import PromptFormat
-from tfrl.sequence.llm.learner import Batch
-from tfrl.sequence.llm.passes import micro_batches
+from tfrl.text.llm import algorithms
+from tfrl.text.llm.chat import PromptFormat
+from tfrl.text.llm.learner import Batch
+from tfrl.text.llm.passes import micro_batches
 
 NEW, K, TEMPERATURE = 6, 3, 0.8
 REWARDS = np.array([[0.0, 1, 5], [2, 2, 2], [-1, 0, 0], [3, 1, 2]])

@@ -9,9 +9,9 @@ import tensorflow as tf
 from tfrl.errors import UsageError
 from tfrl.runs.planning import new_plan
 from tfrl.runs.request import Request
-from tfrl.sequence.llm.prompts import hold_out, read_prompts
-from tfrl.sequence.llm.rewards import Rewards
-from tfrl.sequence.llm.sampling import GREEDY, Sampling, draw
+from tfrl.text.llm.prompts import hold_out, read_prompts
+from tfrl.text.llm.rewards import Rewards
+from tfrl.text.llm.sampling import GREEDY, Sampling, draw
 
 ROWS = [{"prompt": "Café?", "answer": 1}, {"prompt": "two\u2028lines", "answer": None}]
 CHAT = [{"role": "user", "content": "Hi"}]

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tfrl import UsageError
 from tfrl.sequence import EditDistance, Vocabulary, bleu, per_token, rouge
-from tfrl.sequence.rewards import as_reward, checked_increments
-from tfrl.sequence.tokens import Padded, pad_rows
+from tfrl.text.rewards import as_reward, checked_increments
+from tfrl.text.tokens import Padded, pad_rows
 
 STOP, LETTERS = 2, (3, 4, 5)
 WORDS = st.lists(st.sampled_from(LETTERS), max_size=4).map(tuple)

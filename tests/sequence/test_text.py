@@ -6,8 +6,8 @@ import pytest
 from tfrl import UsageError
 from tfrl.configs.sequence import TextConfig
 from tfrl.sequence import Pairs, Vocabulary
-from tfrl.sequence.corpus import Vocabularies, encode, hold_out, read_rows
-from tfrl.sequence.tsv import read_tsv
+from tfrl.text.corpus import Vocabularies, encode, hold_out, read_rows
+from tfrl.text.tsv import read_tsv
 
 PLAIN = 'café\tK AE F\nsay "hi"\tS EY\n'
 

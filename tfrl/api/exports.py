@@ -8,12 +8,12 @@ from tfrl.errors import UsageError
 from tfrl.files import PathLike
 from tfrl.models.base import Model
 from tfrl.multiagent.team import Team
-from tfrl.sequence.llm.learner import FinetuneLearner
-from tfrl.sequence.llm.model import LanguageModel
 from tfrl.serving import SUFFIXES
 from tfrl.serving.describe import model_and_origin
 from tfrl.serving.export import export_model
 from tfrl.serving.language_model import export_language_model
+from tfrl.text.llm.learner import FinetuneLearner
+from tfrl.text.llm.model import LanguageModel
 
 
 def export(

@@ -135,12 +135,12 @@ def _evaluate_finetuned(values: flags.FlagValues, arguments: list[str]) -> dict[
     optional = {"reward_weights", "encoding", "which", "model", "seed"}
     _check_flags(values, "evaluate", {"data", "reward"}, optional)
     from tfrl.runs.planning import checked_seed
-    from tfrl.sequence.llm.prompts import read_prompts
+    from tfrl.text.llm.prompts import read_prompts
 
     rows = read_prompts(values.data, values.encoding)
     model, config = _load(values, arguments)
-    from tfrl.sequence.llm.evaluation import summarize
-    from tfrl.sequence.llm.rewards import Rewards
+    from tfrl.text.llm.evaluation import summarize
+    from tfrl.text.llm.rewards import Rewards
 
     others = {} if values.reward == config.reward else {"reward_weights": ()}
     config = config.replace(**others | given_settings(values, FinetuneConfig))

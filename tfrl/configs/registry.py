@@ -60,14 +60,14 @@ ALGORITHMS = _by_name(
 )
 # Apart from the agents, because users give these names to algorithms of their own.
 DECODER_ALGORITHMS = _by_name(
-    "tfrl.sequence",
+    "tfrl.text",
     likelihood=(sequence.LikelihoodDecoderConfig, "learner:LikelihoodLearner"),
     reinforce=(sequence.ReinforceDecoderConfig, "learner:ReinforceLearner"),
     actor_critic=(sequence.ActorCriticDecoderConfig, "learner:ActorCriticLearner"),
 )
 # For a pretrained language model.
 FINETUNE_ALGORITHMS = _by_name(
-    "tfrl.sequence.llm",
+    "tfrl.text.llm",
     grpo=(llm.GRPOConfig, "algorithms:GRPO"),
     reinforce=(llm.FinetuneReinforceConfig, "algorithms:Reinforce"),
     actor_critic=(llm.FinetuneActorCriticConfig, "algorithms:ActorCritic"),

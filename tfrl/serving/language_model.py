@@ -9,13 +9,13 @@ from tfrl.errors import StorageError, UsageError
 from tfrl.files import PathLike
 from tfrl.models.sublayers import sublayers
 from tfrl.origins import origin_of
-from tfrl.sequence.llm.model import LanguageModel
-from tfrl.sequence.llm.sampling import GREEDY
 from tfrl.serving.describe import describe_function
 from tfrl.serving.manifest import new_manifest, write_saved_model_manifest
 from tfrl.serving.names import DEFAULT
 from tfrl.serving.saved_model import save_and_reload
 from tfrl.serving.versions import write_version
+from tfrl.text.llm.model import LanguageModel
+from tfrl.text.llm.sampling import GREEDY
 
 _MARK = "\ue000"
 _CHECKED_PROMPTS = ["a", "The quick brown fox", "It was 1984."]

@@ -9,12 +9,12 @@ import tensorflow as tf
 
 from tfrl.errors import StorageError
 from tfrl.files import PathLike
-from tfrl.sequence.text_model import TextModel
 from tfrl.serving.describe import describe_function
 from tfrl.serving.manifest import new_manifest, write_saved_model_manifest
 from tfrl.serving.names import DEFAULT
 from tfrl.serving.saved_model import save_and_reload
 from tfrl.serving.versions import write_version
+from tfrl.text.text_model import TextModel
 
 _CHECKED_TOKENS = 16
 

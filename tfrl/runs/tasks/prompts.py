@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from tfrl.runs.tasks.base import Judge, Task
-from tfrl.sequence.llm.chat import PromptFormat, find_template
-from tfrl.sequence.llm.evaluation import sample_and_score, score_prompts
-from tfrl.sequence.llm.learner import Batch, FinetuneLearner
-from tfrl.sequence.llm.prompts import Row, digest, hold_out, read_prompts
-from tfrl.sequence.llm.rewards import Rewards
-from tfrl.sequence.llm.sampling import GREEDY
+from tfrl.text.llm.chat import PromptFormat, find_template
+from tfrl.text.llm.evaluation import sample_and_score, score_prompts
+from tfrl.text.llm.learner import Batch, FinetuneLearner
+from tfrl.text.llm.prompts import Row, digest, hold_out, read_prompts
+from tfrl.text.llm.rewards import Rewards
+from tfrl.text.llm.sampling import GREEDY
 from tfrl.training.collector import Collector
 from tfrl.training.evaluation import EvaluationResult
 

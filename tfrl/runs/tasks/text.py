@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tfrl.runs.tasks.base import Judge, Task
-from tfrl.sequence import corpus
-from tfrl.sequence.corpus import Vocabularies
-from tfrl.sequence.learner import DecoderLearner
-from tfrl.sequence.pairs import Pairs
+from tfrl.text import corpus
+from tfrl.text.corpus import Vocabularies
+from tfrl.text.learner import DecoderLearner
+from tfrl.text.pairs import Pairs
 from tfrl.training.collector import Collector
 from tfrl.training.evaluation import EvaluationResult
 

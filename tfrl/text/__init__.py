@@ -1,0 +1,1 @@
+"""Decoders, language models and their trainers. `tfrl.sequence` holds the public names."""
