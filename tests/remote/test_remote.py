@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.envs.toys import Counter, Graded
+from tests.envs.toys import Counter, Graded, Levels
 from tests.remote.toys import Crashing
 from tests.toy_envs import Recall
 from tfrl.remote.cluster import ray_session
@@ -115,6 +115,11 @@ class TestOnRay:
         expected = agent.evaluate(batch.map(tf.constant)).log_prob
         np.testing.assert_allclose(batch.log_prob, expected, atol=1e-5)
         assert batch.state[0].any() and collector.metrics()["policy_lag"] == 0
+
+    def test_step_info_comes_from_every_worker(self):
+        options = {"num_envs": 2, "num_workers": 2, "rollout_length": 3}
+        with collector_of(*agent_and_plan(Levels, step_info=["cost.total"], **options)) as workers:
+            assert workers.collect().info["cost.total"].T.tolist() == [[1, 2, 1]] * 2
 
     def test_a_checkpoint_repeats_what_followed_it(self, remembering):
         _, collector, *_ = remembering

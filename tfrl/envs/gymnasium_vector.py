@@ -70,9 +70,12 @@ class GymnasiumVectorEnvs(Envs):
             getattr(arrays, name)[...] = np.where(arrays.valid, np.ravel(values), 0)
         done = arrays.terminated | arrays.truncated
         for index in np.flatnonzero(done):
-            last = _row(info, index)
-            is_reset = self._mode == AutoresetMode.SAME_STEP
-            self._add_info(int(index), numbers_in(last.get("final_info") if is_reset else last))
+            self._add_info(int(index), numbers_in(self._info_of_step(info, index, True)))
+        if arrays.info:
+            for column in arrays.info.values():
+                column[~arrays.valid] = 0
+            for index in np.flatnonzero(arrays.valid):
+                arrays.write_info(int(index), self._info_of_step(info, index, done[index]))
         ended = None if self._mode == AutoresetMode.SAME_STEP else done
         self._observe(observation, info, np.ones(self.num_envs, bool), ended)
         for result, current in zip(arrays.next_observation, arrays.observation, strict=True):
@@ -130,6 +133,11 @@ class GymnasiumVectorEnvs(Envs):
                 self._mask_from_info(_row(info, index), arrays.mask, index, is_over)
         elif self._mask_method:
             copy_mask(self.spaces, self._mask_method(), arrays.mask, _ALL)
+
+    def _info_of_step(self, info: Any, index: Any, has_ended: bool) -> Any:
+        """In same-step mode, an episode's last `info` lies inside that of the reset."""
+        row = _row(info, index)
+        return row.get("final_info") if has_ended and self._mode == AutoresetMode.SAME_STEP else row
 
     def _mask_from_info(self, info: Any, into: np.ndarray, index: Any, is_over: bool) -> None:
         """Only the last step of an episode may lack a mask."""

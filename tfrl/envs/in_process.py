@@ -70,7 +70,7 @@ class InProcessEnvs(Envs):
         self.fresh_seed = None
         arrays, shape, ended = self.arrays, self._plain_shape, []
         results, rewards = arrays.next_observation[0], arrays.reward
-        terminations, truncations = arrays.terminated, arrays.truncated
+        terminations, truncations, has_info = arrays.terminated, arrays.truncated, bool(arrays.info)
         if active is None:
             self._steps_to_recording -= 1
         elif self._watch:
@@ -93,6 +93,8 @@ class InProcessEnvs(Envs):
                 results[index] = observation
             else:
                 self._observe(index, observation, info, arrays.next_observation, arrays.next_mask)
+            if has_info:
+                arrays.write_info(index, info)
             if terminated or truncated:
                 ended.append(index)
                 self._add_info(index, numbers_in(info) if info else {})

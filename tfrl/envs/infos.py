@@ -1,4 +1,4 @@
-"""The numbers in the `info` of an episode's last step."""
+"""The numbers in an `info`: all those of an episode's last step, and chosen ones of each step."""
 
 import logging
 import math
@@ -14,6 +14,8 @@ _EPISODE_COLUMNS = ("step", "return", "length", "seconds", "")
 # The mask, and what Gymnasium's RecordEpisodeStatistics and vector environments add.
 _LEFT_OUT = ("action_mask", "episode", "final_obs", "final_info")
 _MAX_KEYS = 256
+_LARGEST = float(np.finfo(np.float32).max)
+_ABSENT = object()
 
 
 class InfoTable:
@@ -67,6 +69,29 @@ def numbers_in(info: Any, prefix: str = "") -> Info:
     return found
 
 
+def number_at(info: Any, key: str) -> float:
+    """The number under `key` or `outer.inner`: NaN if there is no such key, inf if it is no number.
+
+    Faults travel as these two values, so a worker reports them in the array that it sends anyway.
+    """
+    value = _value_at(info, key)
+    if value is _ABSENT:
+        return math.nan
+    try:
+        number = np.asarray(value)
+    except (TypeError, ValueError):
+        return math.inf
+    is_number = number.size == 1 and number.dtype.kind in "biuf"
+    return float(number.item()) if is_number and abs(number.item()) <= _LARGEST else math.inf
+
+
+def describe_fault(key: str, value: float) -> str:
+    """What was wrong with an `info` for which `number_at` gave NaN or inf."""
+    if math.isnan(value):
+        return f"an info without {key!r}, which step_info names,"
+    return f"an info whose {key!r}, which step_info names, is not one finite number"
+
+
 def column_name(key: str) -> str:
     """A key as a table's column: on one line, and apart from those that every episode has."""
     name = " ".join(key.replace("\0", " ").split())
@@ -88,6 +113,20 @@ def row_of(info: Mapping[Any, Any], index: Any) -> dict[str, Any]:
         elif isinstance(column, tuple):
             row[key] = tuple(row_of(dict(enumerate(column)), index).values())
     return row
+
+
+def _value_at(info: Any, key: str) -> Any:
+    if not isinstance(info, Mapping):
+        return _ABSENT
+    if key in info:
+        return info[key]
+    for name, inner in info.items():
+        if str(name) == key:
+            return inner
+        is_inside = key.startswith(f"{name}.")
+        if is_inside and (value := _value_at(inner, key.removeprefix(f"{name}."))) is not _ABSENT:
+            return value
+    return _ABSENT
 
 
 def _is_one_number(value: Any) -> bool:

@@ -63,6 +63,10 @@ class SubprocessEnvs(Envs):
         self._gather([results for *_, results in replies])
         self.fresh_seed = seed
 
+    def record_info(self, keys: Sequence[str]) -> None:
+        super().record_info(keys)
+        self._ask("record_info", [(keys,)] * len(self._workers))
+
     def step(self, action: Sequence[np.ndarray], active: np.ndarray | None = None) -> None:
         self.fresh_seed = None
         arguments = [

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from tfrl.envs.access import EnvAccess, Query
-from tfrl.envs.infos import Info
+from tfrl.envs.infos import Info, number_at
 from tfrl.errors import EnvError, UsageError
 from tfrl.spaces.actions import flatten_mask
 from tfrl.spaces.description import Spaces
@@ -24,7 +24,8 @@ class StepArrays:
 
     `next_observation` and `next_mask` are the step's own result. `observation` and `mask` are
     what to act on next, which after an episode's end is the reset. Observations are lists of
-    leaves. Without masks, the masks have no columns.
+    leaves. Without masks, the masks have no columns. `info` has the numbers that `Envs.record_info`
+    asked for, as `number_at` gives them.
     """
 
     def __init__(self, spaces: Spaces, count: int) -> None:
@@ -36,10 +37,15 @@ class StepArrays:
         self.terminated = np.zeros(count, bool)
         self.truncated = np.zeros(count, bool)
         self.valid = np.ones(count, bool)
+        self.info: dict[str, np.ndarray] = {}
 
     def all(self) -> list[np.ndarray]:
         flags = [self.terminated, self.truncated, self.valid, self.mask, self.next_mask]
-        return [*self.observation, *self.next_observation, self.reward, *flags]
+        return [*self.observation, *self.next_observation, self.reward, *flags, *self.info.values()]
+
+    def write_info(self, index: int, info: Any) -> None:
+        for key, column in self.info.items():
+            column[index] = number_at(info, key)
 
 
 class Envs(EnvAccess):
@@ -79,6 +85,10 @@ class Envs(EnvAccess):
         """For each episode that ended since the last call: its environment, and its last `info`."""
         infos, self._infos = self._infos, ()
         return infos
+
+    def record_info(self, keys: Sequence[str]) -> None:
+        """From now on, `step` writes these numbers of its own `info` into `arrays.info`."""
+        self.arrays.info = {key: np.zeros(self.num_envs, np.float32) for key in keys}
 
     def step(self, action: Sequence[np.ndarray], active: np.ndarray | None = None) -> None:
         """Takes the action's leaves `[N, ...]`. Those not `active` may be left where they are."""

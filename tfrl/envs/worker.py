@@ -35,6 +35,9 @@ class _Worker:
         self.envs.reset(seed)
         return self._results()
 
+    def record_info(self, keys: Any) -> None:
+        self.envs.record_info(keys)
+
     def step(self, *arguments: Any) -> Any:
         self.envs.step(*arguments)
         return self._results()

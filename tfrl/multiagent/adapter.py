@@ -1,14 +1,14 @@
 """Both of PettingZoo's interfaces as one Gymnasium environment of records. No TensorFlow."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from tfrl.envs.cautions import PrecisionWatch
-from tfrl.envs.infos import Info, numbers_in
+from tfrl.envs.infos import Info, number_at, numbers_in
 from tfrl.envs.state.parts import layers_of
 from tfrl.envs.vector import copy_mask, copy_observation
 from tfrl.errors import EnvError, UsageError
@@ -26,7 +26,7 @@ class GameAdapter(gymnasium.Wrapper[Any, Any, Any, Any]):
     All of its state is in the game. With `central`, records hold what a central critic sees.
     """
 
-    def __init__(self, game: Any, encode: Any, central: bool) -> None:
+    def __init__(self, game: Any, encode: Any, central: bool, step_info: Sequence[str]) -> None:
         # Not the wrapper's own constructor, which takes only Gymnasium's environments.
         self.env, self._metadata = game, None
         roster = Roster.of(game, encode)
@@ -37,7 +37,7 @@ class GameAdapter(gymnasium.Wrapper[Any, Any, Any, Any]):
             state = everyone if own_state is None else own_state
             roster = roster.replace(state=Spaces(state, gymnasium.spaces.Discrete(1)))
         rules = _TurnRules if roster.takes_turns else _ParallelRules
-        self._rules = rules(game, roster, has_state=own_state is not None)
+        self._rules = rules(game, roster, step_info, has_state=own_state is not None)
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, self._rules.words.shape)
         self.action_space = gymnasium.spaces.Box(
             0, 255, self._rules.actions.memory[0].shape, np.uint8
@@ -67,9 +67,12 @@ class GameAdapter(gymnasium.Wrapper[Any, Any, Any, Any]):
 class _Rules:
     """Writes what a game shows into `observed`. `reset` and `step` return whether anyone acts."""
 
-    def __init__(self, game: Any, roster: Roster, has_state: bool) -> None:
+    def __init__(
+        self, game: Any, roster: Roster, step_info: Sequence[str], has_state: bool
+    ) -> None:
         self.game, self.roster, self._has_state = game, roster, has_state
-        self.observed, self.actions = Observed(roster), Actions(roster)
+        self.observed, self.actions = Observed(roster, len(step_info)), Actions(roster)
+        self._step_info = step_info
         self.infos: list[Any] = []
         self._index = {agent: index for index, agent in enumerate(roster.agents)}
         self._slots = slots_of(roster).tolist()
@@ -146,6 +149,8 @@ class _Rules:
         """Returns whether the agent is still in the game."""
         observed = self.observed
         observed.seen[0, index] = True
+        if self._step_info:
+            observed.info[0, index] = [number_at(info, key) for key in self._step_info]
         # Nothing is read from an observation after termination, so a game may leave it out.
         if not (terminated and observation is None):
             self._observe(index, observation, info)

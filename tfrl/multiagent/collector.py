@@ -132,7 +132,7 @@ class GameCollector(Collector):
             ended = games.step()
             seating.forget_ended()
             for streams in self._streams.values():
-                streams.finish()
+                streams.finish(steps + tick * games.count)
             finished += [self._end(episode, tick * games.count) for episode in ended]
         self._add_episodes(steps, finished)
 

@@ -38,6 +38,7 @@ class Games:
     Args:
         game, seed, env_backend, env_kwargs, wrappers, encode: As `make_env` takes them.
         central: Also read what a central critic sees.
+        step_info: The keys of each agent's `info` whose numbers are read at every step.
         around: A Gymnasium wrapper for each adapter, in this process.
 
     Attributes:
@@ -58,26 +59,29 @@ class Games:
         wrappers: Sequence[Any] = (),
         encode: Any = None,
         central: bool = False,
+        step_info: Sequence[str] = (),
         around: Callable[[Any], Any] = lambda adapter: adapter,
     ) -> None:
         make = game_factory(game, env_kwargs, wrappers)
         self._lent = isinstance(game, Game) and env_backend == "sync"
+        self.step_info = tuple(step_info)
+        adapt = functools.partial(GameAdapter, encode=encode, central=central, step_info=step_info)
         self.envs: Envs
         if env_backend == "async":
-            self.envs = SubprocessEnvs(
-                functools.partial(_adapted, make, encode, central), count, seed
-            )
+            self.envs = SubprocessEnvs(functools.partial(_adapted, make, adapt), count, seed)
         elif env_backend == "sync":
             # The copies first: a wrapper may change the game that it is put around.
             made = [make() for _ in range(count - self._lent)]
             made[:0] = [game_factory(lambda: game, {}, wrappers)()] if self._lent else []
-            self.envs = InProcessEnvs([around(GameAdapter(g, encode, central)) for g in made], seed)
+            self.envs = InProcessEnvs([around(adapt(each)) for each in made], seed)
         else:
             raise UsageError(f"A game needs env_backend=sync or async, got {env_backend}.")
         description = self.envs.get_attr("roster_description")[0]
         roster, self.wrapper_names = Roster.from_dict(description), description["wrappers"]
-        self.now = Observed(roster, self.envs.arrays.observation[0].view(np.uint8))
-        self.result = Observed(roster, self.envs.arrays.next_observation[0].view(np.uint8))
+        self.now, self.result = (
+            Observed(roster, len(step_info), leaves[0].view(np.uint8))
+            for leaves in (self.envs.arrays.observation, self.envs.arrays.next_observation)
+        )
         self._has_info_masks = bool(self.now.has_mask.any())
         kinds = [kind.to_dict() for kind in roster.kinds]
         kinds = [kind | {"masked": True} for kind in kinds] if self._has_info_masks else kinds
@@ -171,5 +175,5 @@ class Games:
             raise EnvError(f"Game {game} gave {agent} {what}.")
 
 
-def _adapted(make: Callable[[], Any], encode: Any, central: bool) -> GameAdapter:
-    return GameAdapter(make(), encode, central)
+def _adapted(make: Callable[[], Any], adapt: Callable[[Any], GameAdapter]) -> GameAdapter:
+    return adapt(make())

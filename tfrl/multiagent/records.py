@@ -20,6 +20,7 @@ class Observed:
         acts: `[count, agents]`: the agent must act now.
         seen: The agent was shown its observation. That completes any step that it had begun.
         reward: What the agent was paid since it was last seen.
+        info: `[count, agents, keys]`: `number_at` of the agent's `info`, for each of `step_info`.
         terminated, truncated: The agent's own end.
         has_mask: `[count]`: some `info` held an action mask.
         observation: For each kind, its leaves `[count, agents of that kind, ...]`.
@@ -27,18 +28,19 @@ class Observed:
         state: The leaves of what a central critic sees.
     """
 
-    def __init__(self, roster: Roster, memory: np.ndarray | None = None) -> None:
+    def __init__(self, roster: Roster, info_size: int, memory: np.ndarray | None = None) -> None:
         agents, sizes = (len(roster.agents),), list(map(len, roster.by_kind()))
         state = [roster.state.observation_layout] if roster.state else []
         flags = [(bool, agents)] * 4
         self.memory, (own, self.mask, *rest) = _views(
             memory,
-            [*flags, (np.float64, agents), (bool, ())],
+            [*flags, (np.float64, agents), (np.float32, (*agents, info_size)), (bool, ())],
             [(bool, (n, kind.mask_size)) for n, kind in zip(sizes, roster.kinds, strict=True)],
             *(_fields(k.observation_layout, n) for n, k in zip(sizes, roster.kinds, strict=True)),
             *map(_fields, state),
         )
-        self.acts, self.seen, self.terminated, self.truncated, self.reward, self.has_mask = own
+        self.acts, self.seen, self.terminated, self.truncated = own[:4]
+        self.reward, self.info, self.has_mask = own[4:]
         self.observation, self.state = rest[: len(sizes)], rest[-1] if state else []
 
 

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tfrl.agents.base import Agent
 from tfrl.agents.off_policy import OffPolicyAgent
 from tfrl.agents.on_policy import OnPolicyAgent
+from tfrl.envs.infos import describe_fault
 from tfrl.errors import EnvError
 from tfrl.models.inputs import POLICY_SCALE, Arrays
 from tfrl.multiagent.games import Games
@@ -67,8 +68,8 @@ class Streams:
         """Drops the steps that were begun in the marked games."""
         self._is_open &= ~np.repeat(games, len(self._seats))
 
-    def finish(self) -> None:
-        """Completes the steps of the agents that were just seen."""
+    def finish(self, steps_before: int) -> None:
+        """Completes the steps of the agents that were just seen, after so many of the games'."""
         result = self._games.result
         (column,) = np.nonzero(self._is_open & result.seen[:, self._seats].ravel())
         if not len(column):
@@ -79,7 +80,14 @@ class Streams:
         step = {name: array[column] for name, array in self._begun.items()}
         step |= _numbered("next_observation", [x[rows] for x in result.observation[self._kind]])
         step |= _numbered("next_game_state", [leaf[game] for leaf in result.state])
-        step |= {name: getattr(result, name)[game, agent] for name in ("reward", *_ENDS)}
+        step |= {name: getattr(result, name)[game, agent] for name in ("reward", "info", *_ENDS)}
+        if self._games.step_info and not np.isfinite(step["info"]).all():
+            row, key = np.argwhere(~np.isfinite(step["info"]))[0]
+            fault = describe_fault(self._games.step_info[key], step["info"][row, key])
+            raise EnvError(
+                f"Game {game[row]} gave {self._games.roster.agents[agent[row]]} {fault} at step "
+                f"{steps_before + game[row] + 1:,}."
+            )
         step |= {"next_mask": result.mask[self._kind][rows], "row": self._counts[column]}
         self._finished.append(step | {"column": column})
         self._counts[column] += 1
@@ -149,6 +157,9 @@ class Streams:
             action_mask=steps["mask"] if spaces.masked else None,
             next_action_mask=steps["next_mask"] if spaces.masked else None,
             state=steps["memory"] if agent.model.state_size else None,
+            info={
+                key: steps["info"][..., i] * valid for i, key in enumerate(self._games.step_info)
+            },
             extras=extras,
         )
 

@@ -1,9 +1,10 @@
 """Checks of what environments handed over, made once a rollout to keep the step loop lean."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tfrl.envs.infos import describe_fault
 from tfrl.errors import EnvError, UsageError
 from tfrl.spaces.actions import mask_leaves_no_action, require_item_to_choose
 from tfrl.spaces.description import Spaces
@@ -25,25 +26,24 @@ def check_steps(
         if sum(float(np.vdot(a, a)) for a in arrays if a.dtype != np.uint8) < _LARGEST:
             return
 
-    def refuse(bad: np.ndarray, what: str) -> None:
-        t, env = np.argwhere(bad)[0][:2]
-        when = (
-            "in evaluation"
-            if steps_before is None
-            else f"at step {steps_before + t * bad.shape[1] + env + 1:,}"
-        )
-        raise EnvError(f"Environment {env} gave {what} {when}.")
-
     for parts in observations:
         for leaf, part in zip(spaces.observation_layout.leaves, parts, strict=True):
             if (leaf.holds_codes or not leaf.is_image) and (bad := leaf.outside(part)).any():
                 fault = f"outside {leaf.space}" if leaf.holds_codes else "not finite"
-                refuse(bad, f"an {leaf.name} that holds {_show(part[bad][0])}, which is {fault},")
+                what = f"an {leaf.name} that holds {_show(part[bad][0])}, which is {fault},"
+                _refuse(bad, what, steps_before)
     if not (np.abs(reward) < _LARGEST).all():
         bad = ~(np.abs(reward) < _LARGEST)
-        refuse(bad, f"a reward of {_show(reward[bad][0])}, which is not finite,")
+        _refuse(bad, f"a reward of {_show(reward[bad][0])}, which is not finite,", steps_before)
     if mask is not None and (bad := mask_leaves_no_action(spaces, mask)).any():
-        refuse(bad, "an action mask that allows no action")
+        _refuse(bad, "an action mask that allows no action", steps_before)
+
+
+def check_info(info: Mapping[str, np.ndarray], steps_before: int) -> None:
+    """Raises where `[T, N]` numbers from `number_at` mark a missing key or a bad value."""
+    for key, values in info.items():
+        if (bad := ~np.isfinite(values)).any():
+            _refuse(bad, describe_fault(key, values[bad][0]), steps_before)
 
 
 def check_items(
@@ -57,6 +57,14 @@ def check_items(
             require_item_to_choose(spaces, arrays, None if mask is None else mask[acted])
         except UsageError as error:
             raise EnvError(str(error)) from None
+
+
+def _refuse(bad: np.ndarray, what: str, steps_before: int | None) -> None:
+    t, env = np.argwhere(bad)[0][:2]
+    if steps_before is None:
+        raise EnvError(f"Environment {env} gave {what} in evaluation.")
+    step = steps_before + t * bad.shape[1] + env + 1
+    raise EnvError(f"Environment {env} gave {what} at step {step:,}.")
 
 
 def _show(value: float) -> str:

@@ -78,7 +78,8 @@ def prepare_online(agent: Agent[Any, Any], num_envs: int) -> None:
 def rollout_spec(agent: Agent[Any, Any], num_envs: int) -> RolloutSpec:
     """For an agent that learns from `num_envs` environments in all."""
     length = agent.rollout_length(num_envs)
-    return RolloutSpec(length, agent.noise, agent.model.state_size, agent.extras)
+    step_info = tuple(dict.fromkeys(agent.config.step_info))
+    return RolloutSpec(length, agent.noise, agent.model.state_size, agent.extras, step_info)
 
 
 def sampling_actor(agent: Agent[Any, Any], batch: int) -> Actor:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfrl.agents.base import Agent
 from tfrl.envs.graph.vector import GraphEnvs
-from tfrl.errors import EnvError
+from tfrl.errors import EnvError, UsageError
 from tfrl.ops.control import scan
 from tfrl.ops.trust_region import flatten
 from tfrl.spaces.batch import Batch
@@ -28,6 +28,11 @@ class GraphCollector(Collector):
 
     def __init__(self, agent: Agent[Any, Any], envs: GraphEnvs) -> None:
         agent.spaces.require_same(envs.spaces, "the agent", "the environment")
+        if agent.config.step_info:
+            raise UsageError(
+                "step_info reads each step's info, and an in-graph environment has none. Use a "
+                "Gymnasium environment, or put the number into a key of the observation."
+            )
         prepare_online(agent, envs.num_envs)
         self._agent, self.envs, self.num_envs = agent, envs, envs.num_envs
         self._rollout = GraphRollout(agent, envs, environment_seed(agent.seed))

@@ -12,7 +12,7 @@ from tfrl.envs.infos import Info
 from tfrl.envs.vector import Envs, describe_error
 from tfrl.models.inputs import POLICY_SCALE, NoiseSpec
 from tfrl.spaces.batch import Batch
-from tfrl.training.checks import check_items, check_steps
+from tfrl.training.checks import check_info, check_items, check_steps
 from tfrl.training.episodes import EpisodeCounter
 
 # An episode's last step, return and length, and the numbers in its last `info` if there are any.
@@ -38,6 +38,7 @@ class RolloutSpec:
     noise: NoiseSpec
     state_size: int
     extras: tuple[str, ...]
+    step_info: tuple[str, ...]
 
 
 class Acting(Protocol):
@@ -122,10 +123,14 @@ class Rollouts:
         length = self._spec.length
         noise = self._draw_noise()
         self.envs.take_infos()
+        if tuple(arrays.info) != self._spec.step_info:
+            self.envs.record_info(self._spec.step_info)
         epsilons = np.full(width, epsilon, np.float32)
         before = [*arrays.observation, *[arrays.mask] * spaces.masked]
         before += [self._state] if self._state.size else []
         after = [*arrays.next_observation, *[arrays.next_mask] * spaces.masked]
+        first_info = len(after)
+        after += arrays.info.values()
         after += [arrays.reward, arrays.terminated, arrays.truncated, arrays.valid]
         inputs, results = (
             [np.zeros((length, *array.shape), array.dtype) for array in group]
@@ -147,12 +152,14 @@ class Rollouts:
         mask, next_mask = (inputs[leaves], results[leaves]) if spaces.masked else (None, None)
         check_steps(spaces, [results[:leaves], inputs[:leaves]], reward, mask, self.steps)
         check_items(spaces, inputs[:leaves], mask, valid)
+        info = dict(zip(arrays.info, results[first_info:], strict=False))
+        check_info(info, self.steps)
 
         finished: list[Any] = self._counter.count(reward, terminated | truncated, valid)
         # Both are in the order of time, and then of the environments.
-        for number, (_, info) in enumerate(self.envs.take_infos()):
-            if info:
-                finished[number] += (info,)
+        for number, (_, last_info) in enumerate(self.envs.take_infos()):
+            if last_info:
+                finished[number] += (last_info,)
         self.steps += length * width
         layout = spaces.observation_layout
         columns = dict(zip(actor.output_names, zip(*outputs, strict=True), strict=True))
@@ -169,6 +176,7 @@ class Rollouts:
             action_mask=mask,
             next_action_mask=next_mask,
             state=inputs[-1] if self._state.size else None,
+            info=info,
             extras={name: np.array(columns[name]) for name in self._spec.extras},
         )
         return batch, finished

@@ -48,7 +48,8 @@ class GameTask(Task):
         self._options = plan.env_options() | {"encode": plan.settings.encode}
         self._eval_game = self._evaluation_source()
         count, seed = plan.settings.num_envs, environment_seed(plan.seed)
-        games = Games(plan.env, count, seed, central=run.central_critic, **self._options)
+        learning = {"central": run.central_critic, "step_info": plan.settings.step_info}
+        games = Games(plan.env, count, seed, **learning, **self._options)
         self._games = self.cleanup.enter_context(games)
         if earlier is not None:
             earlier.roster.require_same(games.roster, f"the run {self._earlier}")
