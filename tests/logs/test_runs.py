@@ -1,12 +1,11 @@
 """A run reads its log as the run that it resumes or starts from did."""
 
-import json
 import shutil
 
 import pytest
 
 import tfrl
-from tests.release.catalogue import SHARED, handed_in, stored
+from tests.release.catalogue import SHARED, stored, untidy_rows
 
 TINY = SHARED | {"updates": 1, "batch_size": 2, "eval_every": 0}
 VISITS = """user,город,spent,offer,gain,paid
@@ -41,19 +40,38 @@ def test_init_from_and_resuming_read_as_the_first_run_did(tmp_path, caplog, algo
     assert "encoding=" not in caplog.text
 
 
-def test_a_run_of_the_first_release_keeps_its_reading_and_hands_it_on(tmp_path):
-    """`tests/release` checks that it also goes on with the same numbers."""
+def test_a_log_that_now_reads_differently_is_mapped_onto_the_stored_schema(tmp_path, caplog):
     old = shutil.copytree(stored(1, "untidy_log"), tmp_path / "old")
-    rows = handed_in(1, "untidy_log")["data"]
-    schema = json.loads((old / "run.json").read_text())["spaces"]["features"]["schema"]
-    assert (schema["action_names"], tfrl.read_log(rows, columns="episode=user").num_actions) == (
-        [10, 20],
-        3,
-    )
-    child = tfrl.train("cql", data=rows, init_from=old, **TINY)
-    assert (reading(child)["reader_version"], reading(child)["columns"]["episode"]) == (1, ["user"])
+    again = {"run_dir": old, "resume": True, "data": untidy_rows(), "progress": False}
+    with pytest.raises(tfrl.UsageError, match="reads it differently.*accept_changed_data=True"):
+        tfrl.train(**again, updates=4)
 
-    with pytest.raises(tfrl.UsageError, match="must be read with reader_version=1"):
-        tfrl.train(run_dir=old, resume=True, data=tfrl.read_log(rows, columns="episode=user"))
-    log = tfrl.read_log(rows, columns="episode=user", reader_version=1)
-    assert tfrl.train(run_dir=old, resume=True, data=log, updates=4).agent.updates == 4
+    seen = []
+
+    class Watch(tfrl.Callback):
+        def on_train_begin(self, trainer):
+            seen.append(trainer.collector.collect())
+
+    run = tfrl.train(**again, updates=4, accept_changed_data=True, callbacks=[Watch()])
+    assert run.agent.updates == 4
+    assert "Dropped 6 of the 36 transitions" in caplog.text
+    # The stored features are a, then z. Row z has a = z % 5, and the action 10 or 20 by z % 2.
+    a, z = seen[0].observation[:, 0].T
+    assert ((a == z % 5) | (z == 4)).all()
+    assert (seen[0].action[:, 0] == z % 2).all()
+
+    assert tfrl.train(**again, updates=5).agent.updates == 5
+    with pytest.raises(tfrl.UsageError, match="accept_changed_data"):
+        tfrl.train(**again | {"data": untidy_rows()[3:]}, updates=6)
+
+
+def test_the_best_policy_is_scored_again_on_a_changed_log(tmp_path):
+    def rows(reward):
+        return [{"x": i % 7, "action": i % 2, "reward": reward, "pscore": 0.5} for i in range(60)]
+
+    options = TINY | {"updates": 2, "eval_every": 2, "held_out": 0.5}
+    first = tfrl.train("cql", data=rows(100), run_dir=tmp_path, **options)
+    assert first.trainer.best_score == pytest.approx(100, rel=0.05)
+    changed = {"data": rows(1), "accept_changed_data": True, "progress": False}
+    run = tfrl.train(run_dir=tmp_path, resume=True, updates=4, **changed)
+    assert run.trainer.best_score == pytest.approx(1, rel=0.05)

@@ -88,12 +88,6 @@ def test_a_request_finds_the_same_keys():
     assert list(first(RowEncoder(spaces)([EXPECTED])).values()) == [[4, 5], [2, 3], [1]]
 
 
-def test_the_first_reader_fills_keys_by_position():
-    log = log_of(EXPECTED, reader_version=1)
-    seen = first(learnable_steps(log, Spaces(FLIGHT, gym.Discrete(2))).observation)
-    assert seen == {"desired_goal": [1, 2], "goal": [3, 4], "speed": [5]}
-
-
 @pytest.mark.parametrize("layout", ["map", "columns"])
 def test_actions_find_their_keys(layout):
     unit = gym.Box(-1, 1, (1,))

@@ -27,6 +27,9 @@ class DataConfig(LogConfig):
         minimum=0,
         below=1,
     )
+    accept_changed_data: bool = setting(
+        False, "Go on from a run although its log now reads differently. Asked for each time."
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

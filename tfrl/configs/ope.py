@@ -21,12 +21,6 @@ class LogConfig(Config):
     encoding: str | None = setting(
         None, "Encoding of a text log; none reads Unicode, or else Windows-1252 with a warning."
     )
-    reader_version: int | None = setting(
-        None,
-        "Rules for reading: 1 for those of tfrl 0.1; none for the policy's own, or the latest.",
-        minimum=1,
-        maximum=2,
-    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,6 @@ from tfrl.logs.log import NO_ACTION, listed
 from tfrl.logs.native import read_header
 from tfrl.logs.sources import load_table
 from tfrl.logs.table import Table, is_list
-from tfrl.logs.version1 import reader_version
 
 # Probabilities in a text file are often rounded to two decimals.
 _ROUNDING_EACH = 0.005
@@ -22,8 +21,7 @@ _ROUNDING_EACH = 0.005
 
 def from_column(log: Log, source: Any, reading: Mapping[str, Any], name: str) -> ColumnPolicy:
     """The policy in a column of the `source` from which `read_log(**reading)` made `log`."""
-    with reader_version(reading.get("reader_version")):
-        table = load_table(source, parse_spec(reading.get("columns")), reading.get("encoding"))
+    table = load_table(source, parse_spec(reading.get("columns")), reading.get("encoding"))
     names = table.rows.column_names
     found = [name] if name in names else [own for own in names if matches(own, [name])]
     if len(found) != 1:

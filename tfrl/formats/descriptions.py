@@ -21,8 +21,6 @@ def _in_second_format(old: dict[str, Any]) -> dict[str, Any]:
     if old.get("kind") == "sequence":
         return added | _decoder(old)
     datasets = {kind: {"setting": "data", **old[kind]} for kind in ("log", "demos") if kind in old}
-    for dataset in datasets.values():
-        dataset["reading"] = {**dataset["reading"], "reader_version": 1}
     has_env = datasets.get("log", {}).pop("has_env", True)
     return added | old | datasets | {"has_env": has_env}
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrl.errors import UsageError
-from tfrl.logs import limits, values, version1
+from tfrl.logs import limits, values
 from tfrl.logs.columns import STAND_IN, Roles, matches, natural_key
 from tfrl.logs.features import is_present, read_features
 from tfrl.logs.identifiers import NAME_WORDS, exact_names
@@ -141,7 +141,7 @@ def _is_discrete(action: Column) -> bool:
 
 def _words(table: Table, roles: Roles, action: Column) -> set[str]:
     """Words such as "none" among numbers that are actions: their rows have a reward."""
-    if version1.applies() or not is_text(action.type) or not values.holds_numbers(action):
+    if not is_text(action.type) or not values.holds_numbers(action):
         return set()
     text = pc.utf8_lower(action.cells)
     decided = to_mask(pc.is_in(text, pa.array(NAME_WORDS)))
@@ -156,7 +156,7 @@ def _words(table: Table, roles: Roles, action: Column) -> set[str]:
 def _are_amounts(actions: Actions) -> bool:
     """Whether maps hold a continuous action, as ReAgent logs one, and not a choice's features."""
     table, features = actions.table, actions.features or ()
-    if version1.applies() or table is None or any(f.categories is not None for f in features):
+    if table is None or any(f.categories is not None for f in features):
         return False
     many = len(table) > actions.acted.sum() / 2 or (len(features) == 1 and len(table) > _MAX_LEVELS)
     # An absent key counts as 0, and a continuous action has every key.
@@ -213,7 +213,7 @@ def _named(
 def _numbered(column: Column, words: set[str]) -> Column:
     """Actions that are written as numbers, in one type that keeps them all apart."""
     floats = values.numbers(column, remedy=_IF_NAMES)
-    if is_text(column.type) and not version1.applies():
+    if is_text(column.type):
         exact = exact_names(column.cells, words)
         if exact is not None:
             return column.holding(exact)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrl.errors import UsageError
-from tfrl.logs import limits, values, version1
+from tfrl.logs import limits, values
 from tfrl.logs.actions import Actions, read_actions, read_propensity
 from tfrl.logs.columns import (
     NATIVE_HEADER,
@@ -58,9 +58,8 @@ def assemble(
     header = read_header(table)
     roles = _roles(table, spec)
     categorical = tuple(dict.fromkeys([*spec.get("categorical", ()), *table.categorical]))
-    if not version1.applies():
-        read = (name for role in roles.keys() - {"episode", "ignore"} for name in roles[role])
-        table = with_plain_cells(table, [name for name in read if not matches(name, categorical)])
+    read = (name for role in roles.keys() - {"episode", "ignore"} for name in roles[role])
+    table = with_plain_cells(table, [name for name in read if not matches(name, categorical)])
     items = None
     # Candidates that were served came with their features, and without ids.
     has_features = table.served is not None and CANDIDATES in table.rows.column_names
@@ -119,6 +118,7 @@ def assemble(
         terminated=links.terminated,
         truncated=links.truncated,
         time_gap=links.time_gap,
+        info={name: _step_info(table, name, actions)[row] for name in roles.get("step_info", ())},
         source=table.source,
         columns=roles,
         notes=(
@@ -138,7 +138,6 @@ def assemble(
             "time_limit": None if links.time_limit is None else int(links.time_limit),
             "action_features": items_file,
             "encoding": encoding,
-            "reader_version": version1.current(),
             **({"served": table.served} if table.served else {}),
         },
     )
@@ -159,7 +158,7 @@ def _roles(table: Table, spec: Roles) -> Roles:
         if not pa.types.is_null(field.type) or not field.name.startswith("Unnamed")
     ]
     roles = assign_roles(table.source, names, spec)
-    if "step" not in spec and _is_constant(table, roles.get("step", ())) and not version1.applies():
+    if "step" not in spec and _is_constant(table, roles.get("step", ())):
         # ReAgent's `step` is the length of a transition, and `sequence_number` is its place.
         others = assign_roles(table.source, [n for n in names if n not in roles["step"]], spec)
         roles = others if "step" in others else roles
@@ -178,8 +177,7 @@ def _is_constant(table: Table, names: tuple[str, ...]) -> bool:
 
 
 def _is_date(table: Table, name: str) -> bool:
-    column = table.column(name)
-    return pa.types.is_temporal(column.type) if version1.applies() else holds_dates(column)
+    return holds_dates(table.column(name))
 
 
 def _displaced_features(table: Table, spec: Roles, roles: Roles, unused: list[str]) -> list[str]:
@@ -233,6 +231,14 @@ def _read_states(
     return read_features(
         table.source, columns, len(groups) * len(table), categorical, table.textual
     )
+
+
+def _step_info(table: Table, name: str, actions: Actions) -> np.ndarray:
+    column = table.column(name)
+    numbers = values.numbers(column, remedy=", which step_info needs")
+    usable = np.abs(numbers) < np.finfo(np.float32).max
+    column.refuse(actions.acted & ~usable, "is not a finite number, which step_info needs")
+    return numbers.astype(np.float32)
 
 
 def _next_actions(actions: Actions, links: Links) -> np.ndarray:

@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping, Sequence
 
 from tfrl.errors import UsageError, suggest
-from tfrl.logs import version1
 from tfrl.logs.log import listed
 from tfrl.logs.schema import plain_name
 
@@ -38,13 +37,15 @@ KNOWN_NAMES = {
     "truncated": "truncated truncations timeout timeouts truncateds",
     "done": "done dones terminal terminals is_terminal",
     "not_done": "not_done not_terminal",
+    "step_info": "",
     "categorical": "",
     "ignore": "",
 }
 _PLAIN_NAMES = {role: [*map(plain_name, names.split())] for role, names in KNOWN_NAMES.items()}
 _ALL_PLAIN_NAMES = {name for names in _PLAIN_NAMES.values() for name in names}
-_SINCE_VERSION_2 = ("terminateds", "truncateds", "notdone", "notterminal")
-_SEVERAL_COLUMNS = ("state", "next_state", "action", "categorical", "ignore")
+_SEVERAL_COLUMNS = ("state", "next_state", "action", "step_info", "categorical", "ignore")
+# A column can have these beside another role.
+_SHARED_ROLES = ("step_info", "categorical")
 _ADDED_UP = ("categorical", "ignore")
 _STRUCTURE = ("episode", "step", "time", "state", "action", "reward", "terminated", "done")
 _STATE_FAMILY = re.compile(r"(?i:observation|obs|state)([\s_.\-\[\d]|[A-Z][a-z])")
@@ -69,7 +70,7 @@ class StoredRoles(Roles):
     def for_table(self, source: str, names: Sequence[str]) -> Roles:
         """The roles that apply to a table with these column names."""
         claimed = [
-            name for role, own in self.given.items() if role != "categorical" for name in own
+            name for role, own in self.given.items() if role not in _SHARED_ROLES for name in own
         ]
         free = [name for name in names if not matches(name, claimed)]
         roles = dict(self.given)
@@ -151,7 +152,8 @@ def assign_roles(
 ) -> Roles:
     """The columns for each role: those in `spec`, then those that are recognised by name."""
     roles = {role: _find(source, names, role, spec[role]) for role in spec if role != "categorical"}
-    taken = {name for found in roles.values() for name in found} | {NATIVE_HEADER}
+    taken = {name for role in roles.keys() - _SHARED_ROLES for name in roles[role]}
+    taken.add(NATIVE_HEADER)
     free = [name for name in names if name not in taken]
 
     def claim(role: str, found: Sequence[str]) -> None:
@@ -165,8 +167,6 @@ def assign_roles(
         claim("action", in_order([name for name in free if _ACTION_FAMILY.fullmatch(plain[name])]))
     for role, known in _PLAIN_NAMES.items():
         for wanted in known:
-            if wanted in _SINCE_VERSION_2 and version1.applies():
-                continue
             found = [name for name in free if plain[name] == wanted]
             if len(found) > 1 and role not in roles:
                 raise UsageError(
@@ -180,6 +180,11 @@ def assign_roles(
                 f"{source} has no {role} column among {listed(names, most=20)}. Name it with "
                 f"columns {role}=NAME."
             )
+    # What a step reports is known only after its action, so only its exact name makes it a feature.
+    reported = set(roles.get("step_info", ())) - set(spec.get("state", ()))
+    free[:] = [name for name in free if name not in reported]
+    if "state" in roles:
+        roles["state"] = tuple(name for name in roles["state"] if name not in reported)
     claim("state", in_order([name for name in free if _STATE_FAMILY.match(name)]))
     bare = {plain[name] for name in free}
     usable = [name for name in free if not is_row_index(name)]
@@ -190,7 +195,7 @@ def assign_roles(
             f"{source}: the state has the columns {listed(roles.get('state', ()))}, but the next "
             f"state has {listed(roles['next_state'])}. Name both, as state= and next_state=."
         )
-    if roles.get("next_state") and not version1.applies():
+    if roles.get("next_state"):
         # Given columns that say which state they follow may come in any order.
         following = _by_state(roles["next_state"])
         paired = [following.get(plain_name(name), "") for name in roles["state"]]

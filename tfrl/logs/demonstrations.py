@@ -1,13 +1,14 @@
 """Reads an expert's episodes from NumPy archives or logs."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces as gym
 
 from tfrl.errors import UsageError, import_extra
-from tfrl.logs import Log, Schema, version1
+from tfrl.logs import Log, Schema
 from tfrl.logs.archives import is_archive, read_archive
 from tfrl.logs.columns import STAND_IN, ColumnSpec, parse_spec
 from tfrl.logs.spaces import in_listed_order
@@ -23,7 +24,6 @@ def read_demonstrations(
     columns: ColumnSpec = None,
     time_limit: int | None = None,
     encoding: str | None = None,
-    reader_version: int | None = None,
 ) -> Log:
     """Reads demonstrations as a `Log`. Rewards and actions may be absent.
 
@@ -38,7 +38,6 @@ def read_demonstrations(
         time_limit: Episodes of this length were cut, not ended. Pass the environment's limit
             where there is one: otherwise a length that the longest episodes share is taken.
         encoding: As for `read_log`.
-        reader_version: As for `read_log`.
 
     Returns:
         A `Log`, which `train` takes as `demos`.
@@ -56,8 +55,7 @@ def read_demonstrations(
         from tfrl.logs.assemble import assemble
 
         spec, optional = parse_spec(columns), ("action", "reward")
-        with version1.reader_version(reader_version):
-            log = assemble(source, spec, time_limit, encoding=encoding, optional=optional)
+        log = assemble(source, spec, time_limit, encoding=encoding, optional=optional)
         if log.columns["action"] == (STAND_IN % "action",):
             schema = Schema(features=log.schema.features, action_size=0, spaces=log.schema.spaces)
             log = dataclasses.replace(
@@ -90,9 +88,11 @@ def expert_steps(log: Log, spaces: Spaces, *, state_only: bool) -> Batch:
     return _steps(LogView(in_listed_order(log, spaces), spaces), np.arange(len(log)), 1.0)
 
 
-def learnable_steps(log: Log, spaces: Spaces, gamma: float = 1.0) -> Batch:
-    """The same for the steps whose outcome is known, with `extras["discount"]`."""
-    view = LogView(in_listed_order(log, spaces), spaces)
+def learnable_steps(
+    log: Log, spaces: Spaces, gamma: float = 1.0, *, step_info: Sequence[str] = ()
+) -> Batch:
+    """The steps whose outcome is known, as flat arrays `[N, ...]`, with `extras["discount"]`."""
+    view = LogView(in_listed_order(log, spaces), spaces, step_info=step_info)
     if not len(rows := view.usable_rows()):
         raise UsageError(f"No step in {log.source} is terminal or has a next state.")
     return _steps(view, rows, gamma)

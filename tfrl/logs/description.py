@@ -6,7 +6,7 @@ from typing import Any
 from tfrl.logs.columns import ColumnSpec, StoredRoles, parse_spec
 from tfrl.spaces.description import Spaces
 
-_ARGUMENTS = ("time_limit", "action_features", "encoding", "reader_version")
+_ARGUMENTS = ("time_limit", "action_features", "encoding")
 
 
 class StoredLimit(int):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrl.errors import UsageError
-from tfrl.logs import values, version1
+from tfrl.logs import values
 from tfrl.logs.actions import Actions
 from tfrl.logs.columns import Roles
 from tfrl.logs.dates import holds_dates, read_times
@@ -132,7 +132,7 @@ class Joiner:
         numeric = values.holds_numbers(column) and not holds_dates(column)
         if numeric:
             clock = values.numbers(column)
-            if np.abs(np.nan_to_num(clock)).max() >= 2**53 and not version1.applies():
+            if np.abs(np.nan_to_num(clock)).max() >= 2**53:
                 clock = self._from_episode_start(column, clock)
         else:
             rank, _ = values.labels(read_times(column) if is_text(column.type) else column)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrl.logs import limits, values, version1
+from tfrl.logs import limits, values
 from tfrl.logs.columns import in_order, matches, natural_key
 from tfrl.logs.log import listed
 from tfrl.logs.schema import OTHER_CATEGORY, Feature
@@ -140,10 +140,7 @@ def _struct_children(column: Column) -> Iterator[tuple[str, pa.ChunkedArray]]:
     children = dict(zip(column.type.names, column.cells.flatten(), strict=True))
     rows = len(column) - column.cells.null_count
     counts = [len(column) - child.null_count for child in children.values()]
-    if version1.applies():
-        sparse = min(counts, default=rows) < rows
-    else:
-        sparse = sum(counts) < _MIN_DENSITY * rows * np.count_nonzero(counts)
+    sparse = sum(counts) < _MIN_DENSITY * rows * np.count_nonzero(counts)
     # The order in which sparse keys first appear depends on the order of the rows.
     for key in sorted(children, key=natural_key) if sparse else in_order(list(children)):
         yield key, children[key]

@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrl.logs import version1
 from tfrl.logs.schema import MISSING_WORDS
 from tfrl.logs.table import is_list
 
@@ -35,8 +34,6 @@ def _has_fraction(cells: pa.Array | pa.ChunkedArray) -> bool:
 
 def exact_schema(rows: pa.Table) -> pa.Schema:
     """The table's schema, with decimals for the numbers that may have been rounded."""
-    if version1.applies():
-        return rows.schema
     return pa.schema(zip(rows.column_names, map(_exact_type, rows.columns), strict=True))
 
 

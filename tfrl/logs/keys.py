@@ -18,15 +18,15 @@ def key_order(
     """Which of the log's columns, called `names`, fills each element of `leaves`.
 
     A leaf takes the columns that bear its key, if they are as many as its elements. The other
-    columns fill the other leaves in order, as all of them did in tfrl 0.1. Columns that are only
-    numbered take their names from the `recorded` leaves of the log's header.
+    columns fill the other leaves in order. Columns that are only numbered take
+    their names from the `recorded` leaves of the log's header.
     """
     keyed = [leaf for leaf in leaves if any(isinstance(key, str) for key in leaf.path)]
     own = _element_names(leaves) if keyed and len(leaves) > 1 else []
     if own and are_positions(names) and len(recorded) > 1:
         names = _element_names(recorded) if _size(recorded) == len(names) else names
     is_plain = len(own) != len(names) or own == list(names) or are_positions(names)
-    if is_plain or log.reading.get("reader_version") == 1:
+    if is_plain:
         return list(range(len(names)))
 
     free, claimed = dict(enumerate(names)), {}

@@ -38,6 +38,7 @@ class Log:
         terminated: The episode ended here, and nothing more could be earned, `[N]`.
         truncated: The episode was cut here, `[N]`. Every episode ends with one of the two.
         time_gap: The time until the next state, in steps, `[N]`.
+        info: For each column with the role `step_info`, its numbers, float32 `[N]`.
         source: The file or folder that was read.
         columns: The columns that were used for each role.
         notes: What else was inferred, filled in or dropped, and why.
@@ -46,7 +47,7 @@ class Log:
         offer_order: Where actions have features and all are always on offer, the order `[S, M]` in
             which each state lists them; `None` if that is the order of `action_table`.
         reading: How it was read, as JSON: the `columns` of every role, the `unused` ones, and the
-            `time_limit`, `action_features`, `encoding` and `reader_version` that applied.
+            `time_limit`, `action_features` and `encoding` that applied.
     """
 
     schema: Schema
@@ -69,6 +70,7 @@ class Log:
     notes: tuple[str, ...]
     breaks: int
     reading: dict[str, Any] = dataclasses.field(default_factory=dict)
+    info: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     action_parts: tuple[str, ...] = ()
     offer_order: np.ndarray | None = None
 
@@ -144,13 +146,19 @@ class Log:
 
     def select(self, episodes: Sequence[int] | np.ndarray) -> Self:
         """The log of the given episodes only, in their original order."""
-        kept = np.isin(self.episode, episodes)
+        return self.keeping(np.isin(self.episode, episodes))
+
+    def keeping(self, kept: np.ndarray) -> Self:
+        """The log of the transitions that `kept [N]` marks. An episode is cut before each gap."""
+        cut = kept & ~np.append(kept[1:], True) & ~(self.terminated | self.truncated)
         arrays = {
             field.name: getattr(self, field.name)[kept]
             for field in dataclasses.fields(self)
             if field.metadata == _PER_TRANSITION and getattr(self, field.name) is not None
         }
-        return dataclasses.replace(self, **arrays)
+        arrays["truncated"] |= cut[kept]
+        info = {name: numbers[kept] for name, numbers in self.info.items()}
+        return dataclasses.replace(self, **arrays, info=info, breaks=self.breaks + int(cut.sum()))
 
     def split(self, fraction: float, *, seed: int = 0) -> tuple[Self, Self]:
         """Holds out a random `fraction` of the episodes; returns `(the rest, the held out)`."""

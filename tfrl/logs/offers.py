@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tfrl.logs import version1
 from tfrl.logs.actions import Actions
 from tfrl.logs.episodes import NO_ROW, Links
 from tfrl.logs.log import NO_ACTION
@@ -10,7 +9,7 @@ from tfrl.logs.log import NO_ACTION
 
 def listed_order(actions: Actions, links: Links, num_states: int) -> np.ndarray | None:
     """The order `[num_states, M]` of a constant offer of candidates, unless it is the table's."""
-    if actions.table is None or version1.applies() or not _is_constant(actions):
+    if actions.table is None or not _is_constant(actions):
         return None
     offers = [offer[~_is_empty(offer)] for offer in actions.offers.values()]
     if all((offer == np.arange(actions.count)).all() for offer in offers if len(offer)):

@@ -4,7 +4,6 @@ import numbers
 from typing import Any
 
 from tfrl.errors import UsageError, import_extra
-from tfrl.logs import version1
 from tfrl.logs.archives import is_archive, read_archive
 from tfrl.logs.columns import ColumnSpec, StoredRoles, parse_spec
 from tfrl.logs.log import Log
@@ -17,7 +16,6 @@ def read_log(
     time_limit: int | None = None,
     action_features: Any = None,
     encoding: str | None = None,
-    reader_version: int | None = None,
 ) -> Log:
     """Reads logged steps and joins them into transitions. `print(log)` says what was inferred.
 
@@ -32,7 +30,6 @@ def read_log(
         action_features: A second table with a row of features for each action's id.
         encoding: The encoding of text files. `None` reads Unicode, or else Windows-1252 with a
             warning.
-        reader_version: 1 reads the log as tfrl 0.1 did, which the runs that it stored need.
 
     Raises:
         UsageError: Naming the file, row and column of a bad value, or what else is wrong.
@@ -54,16 +51,12 @@ def read_log(
         raise UsageError(
             f"time_limit must be a number of steps, or 0 for none; got {time_limit!r}."
         )
-    with version1.reader_version(reader_version):
-        has_own_roles = bool(columns) and not isinstance(columns, StoredRoles)
-        if is_archive(source) and not (has_own_roles or version1.applies()):
-            log = read_archive(source, time_limit)
-            if not {"action", "reward"} <= log.columns.keys():
-                raise UsageError(f"{log.source} lacks actions or rewards. It can serve as demos.")
-            if action_features is not None:
-                raise UsageError(f"{log.source} takes no action_features. Save it as a table.")
-            return log
-        spec = parse_spec(columns)
-        return assemble(
-            source, spec, time_limit, action_features=action_features, encoding=encoding
-        )
+    if is_archive(source) and (not columns or isinstance(columns, StoredRoles)):
+        log = read_archive(source, time_limit)
+        if not {"action", "reward"} <= log.columns.keys():
+            raise UsageError(f"{log.source} lacks actions or rewards. It can serve as demos.")
+        if action_features is not None:
+            raise UsageError(f"{log.source} takes no action_features. Save it as a table.")
+        return log
+    spec = parse_spec(columns)
+    return assemble(source, spec, time_limit, action_features=action_features, encoding=encoding)

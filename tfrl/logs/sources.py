@@ -17,7 +17,7 @@ import pyarrow.parquet
 from pyarrow import fs
 
 from tfrl.errors import UsageError, suggest
-from tfrl.logs import json_table, layouts, limits, version1
+from tfrl.logs import json_table, layouts, limits
 from tfrl.logs.columns import Roles, is_label, natural_key
 from tfrl.logs.csv_table import read_csv
 from tfrl.logs.decision_table import is_decision_log, read_decisions
@@ -81,8 +81,7 @@ def _files(path: Path) -> Iterator[tuple[Path, list[tuple[str, Any]]]]:
     if not found:
         near = os.listdir(path.parent) if path.parent.is_dir() else []
         raise UsageError(f"There is no file or folder {path}.{suggest(path.name, near)}")
-    hive = None if version1.applies() else ds.HivePartitioning.discover()
-    options = ds.FileSystemFactoryOptions(base, hive)
+    options = ds.FileSystemFactoryOptions(base, ds.HivePartitioning.discover())
     factory = ds.FileSystemDatasetFactory(fs.LocalFileSystem(), found, ds.IpcFileFormat(), options)
     schema = factory.inspect(fragments=0)
     for file in sorted(factory.finish(schema).get_fragments(), key=lambda f: natural_key(f.path)):

@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from tfrl.decoding import decode
 from tfrl.errors import UsageError
-from tfrl.logs import version1
 from tfrl.logs.limits import MAX_LINE_BYTES
 
 _CODECS = {b"BZh": "bz2", b"\x28\xb5\x2f": "zstd", b"\x04\x22\x4d": "lz4"}
@@ -47,8 +46,7 @@ def read_text(path: Path, encoding: str | None, max_line: int = MAX_LINE_BYTES) 
         row = text.count(b"\n") + 1
         raise UsageError(f"{path}, row {row} is longer than the limit of {max_line:,} bytes.")
     if encoding or not text.isascii():
-        recode = version1.recode if version1.applies() else decode
-        text = recode(text, str(path), encoding).encode()
+        text = decode(text, str(path), encoding).encode()
     if b"\0" in text[: MAX_LINE_BYTES // 2]:
         raise UsageError(f"{path} is not CSV, JSON Lines or Parquet. For text, give its encoding=.")
     return text if b"\n" in text else text.replace(b"\r", b"\n")

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrl.errors import UsageError
-from tfrl.logs import limits, version1
+from tfrl.logs import limits
 
 Locator = Callable[[int], str]
 concat = functools.partial(pa.concat_tables, promote_options="permissive")
@@ -174,7 +174,7 @@ def to_table(rows: Sequence[dict], locate: Locator) -> pa.Table:
 
 def fullest_first(rows: Sequence[Any], count_keys: Callable[[Any], int]) -> list[Any]:
     """Keys are ordered as they are met, so a copy of an early row that has most goes first."""
-    return [*([] if version1.applies() else heapq.nlargest(1, rows[:200], count_keys)), *rows]
+    return [*heapq.nlargest(1, rows[:200], count_keys), *rows]
 
 
 def _count_keys(value: Any) -> int:

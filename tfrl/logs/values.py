@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrl.logs import version1
 from tfrl.logs.identifiers import may_be_rounded
 from tfrl.logs.json_table import load_cell, parse_lines
 from tfrl.logs.schema import FLAG_WORDS, MISSING_WORDS, plain_text
@@ -27,7 +26,7 @@ def decoded(column: Column) -> Column:
         cells = cells.cast(cells.type.value_type)
     if isinstance(cells.type, pa.BaseExtensionType):
         cells = cells.cast(cells.type.storage_type)
-    if pa.types.is_decimal(cells.type) and not cells.type.scale and not version1.applies():
+    if pa.types.is_decimal(cells.type) and not cells.type.scale:
         cells = cells.cast(pa.string())
     if pa.types.is_binary(cells.type):
         try:

@@ -1,6 +1,7 @@
 """A log as a model sees it: features, actions and masks laid out for the model's spaces."""
 
 import dataclasses
+import itertools
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -40,27 +41,22 @@ class LogView:
 
     If the spaces came from a log, features, categories and actions are matched by name.
     Otherwise features fill the observation's leaves, by their keys or else in order.
+    `step_info` names the columns that go into `Batch.info`; `None` takes all that the log has.
     """
 
-    def __init__(self, log: Log, spaces: Spaces) -> None:
+    def __init__(self, log: Log, spaces: Spaces, *, step_info: Sequence[str] | None = None) -> None:
         self.log, self.spaces = log, spaces
-        fitted = spaces.features or {}
-        self._is_fitted = bool(fitted)
+        self._info = log.info if step_info is None else {k: _info(log, k) for k in step_info}
         self._schema = _wanted_schema(log, spaces)
         self._state = _Matching(log.source, log.schema.features, self._schema.features, np.nan)
         self._offered = candidates_leaf(spaces)
         self._check_state()
-        self._table = log.action_table
-        if self._table is not None and log.schema.action_features and self._schema.action_features:
-            match = _Matching(
-                log.source, log.schema.action_features, self._schema.action_features, 0
-            )
-            self._table = np.nan_to_num(match(self._table), nan=MISSING)
+        self._table = _action_table(log, self._schema)
         self._number = np.arange(0)
         if self._offered:
             self._check_candidates(self._offered.shape[-1])
         elif spaces.is_discrete:
-            self._number = np.append(self._number_actions(fitted.get("action_table")), NO_ACTION)
+            self._number = np.append(self._number_actions(), NO_ACTION)
         else:
             vectors, parts = self._action_vectors()
             self._action_order = self._order_of(parts)
@@ -132,6 +128,7 @@ class LogView:
             else np.log(log.propensity[rows]),
             action_mask=mask,
             next_action_mask=next_mask,
+            info={key: numbers[rows] for key, numbers in self._info.items()},
             extras={"discount": gamma ** log.time_gap[rows] * ~log.terminated[rows]},
         )
         return batch.map(lambda array: array[:, None])
@@ -193,8 +190,7 @@ class LogView:
                     f"In {log.source}, the feature {feature.name!r} is text or has missing values, "
                     "but this model takes only numbers that are all present."
                 )
-        if log.reading.get("reader_version") != 1:
-            self._check_whole_numbers(states)
+        self._check_whole_numbers(states)
 
     def _check_whole_numbers(self, states: np.ndarray) -> None:
         """Refuses values that a leaf of codes or pixels would turn into others."""
@@ -218,28 +214,16 @@ class LogView:
                 f"The actions in {self.log.source} have {got} features; candidates have {size}."
             )
 
-    def _number_actions(self, table: list[list[float]] | None) -> np.ndarray:
+    def _number_actions(self) -> np.ndarray:
         """The model's number for each of the log's distinct actions."""
-        log, count = self.log, self.spaces.mask_size
+        log = self.log
         if log.continuous:
             raise self._action_mismatch(f"are continuous, of shape ({log.action.shape[1]},)")
-        start = int(self.spaces.action_layout.leaves[0].start)
-        ours: Sequence[Any] = log.schema.action_names or ()
-        theirs: Sequence[Any] = range(start, start + count)
-        stored = self._schema.action_names or ()
-        if len(stored) == count and (self._is_fitted or not isinstance(stored[0], int)):
-            theirs = stored
-        if not ours:
-            assert self._table is not None
-            ours = [tuple(row) for row in self._table.astype(np.float32).tolist()]
-            theirs = [tuple(row) for row in np.array(table or ours, np.float32).tolist()]
-        for keys in ((ours, theirs), ([*map(_plain, ours)], [*map(_plain, theirs)])):
-            position = {key: index for index, key in enumerate(keys[1])}
-            if len(theirs) == count and all(key in position for key in keys[0]):
-                return np.array([position[key] for key in keys[0]])
-        raise self._action_mismatch(
-            f"are {listed(ours)}", listed(theirs) if theirs is stored else ""
-        )
+        numbers, ours, theirs = _action_numbers(log, self.spaces, self._schema)
+        if (numbers == NO_ACTION).any():
+            names = listed(theirs) if theirs is self._schema.action_names else ""
+            raise self._action_mismatch(f"are {listed(ours)}", names)
+        return numbers
 
     def _action_vectors(self) -> tuple[np.ndarray, tuple[str, ...]]:
         """The logged actions `[N, A]`, and the names of their columns if they have any."""
@@ -285,6 +269,89 @@ class LogView:
             f"the model's are {names}" if names else f"the action space is {self.spaces.action}"
         )
         return UsageError(f"The actions in {self.log.source} {ours}, but {theirs}.")
+
+
+def fitting_part(log: Log, spaces: Spaces) -> Log:
+    """`log` without the transitions that the schema in `spaces`, an earlier log's, cannot hold.
+
+    Those have an action that the model has no output for, or a missing value where it takes none.
+    """
+    schema, usable = _wanted_schema(log, spaces), np.ones(len(log.states), bool)
+    if "preprocessing" not in (spaces.features or {}):
+        states = _Matching(log.source, log.schema.features, schema.features, np.nan)(log.states)
+        usable = ~np.isnan(states).any(axis=1)
+    kept = usable[log.state_index] & usable[log.next_state_index]
+    if spaces.is_discrete and not (log.continuous or candidates_leaf(spaces)):
+        known = _action_numbers(log, spaces, schema)[0] != NO_ACTION
+        kept &= known[log.action]
+        log = log if known.all() else _with_actions(log, known)
+    if log.possible is not None:
+        kept &= log.terminated | (log.possible[log.next_state_index] != NO_ACTION).any(axis=1)
+    if not kept.any():
+        raise UsageError(f"No row of {log.source} has the features and actions of the run's log.")
+    if not kept.all():
+        message = (
+            "Dropped %s of the %s transitions in %s: their action, or a missing value, is new."
+        )
+        logging.getLogger("tfrl").warning(
+            message, f"{(~kept).sum():,}", f"{len(log):,}", log.source
+        )
+    return log if kept.all() else log.keeping(kept)
+
+
+def _with_actions(log: Log, known: np.ndarray) -> Log:
+    """`log` with only the `known [M]` among its distinct actions. The others become -1."""
+    number = np.append(np.where(known, np.cumsum(known) - 1, NO_ACTION), NO_ACTION)
+    names: Any = log.schema.action_names and tuple(
+        itertools.compress(log.schema.action_names, known)
+    )
+    return dataclasses.replace(
+        log,
+        schema=dataclasses.replace(log.schema, action_names=names),
+        action_table=None if log.action_table is None else log.action_table[known],
+        possible=None if log.possible is None else number[log.possible],
+        action=number[log.action],
+        action_slot=number[log.action] if log.possible is None else log.action_slot,
+        next_action=number[log.next_action],
+        offer_order=None,
+    )
+
+
+def _info(log: Log, key: str) -> np.ndarray:
+    for name, numbers in log.info.items():
+        if plain_name(name) == plain_name(key):
+            return numbers
+    raise UsageError(
+        f"step_info needs the column {key!r}, which {log.source} was not read with. Give a table "
+        f"that has it; if you call read_log yourself, add step_info={key} to columns."
+    )
+
+
+def _action_table(log: Log, schema: Schema) -> np.ndarray | None:
+    """The log's distinct actions `[M, G]`, with the action features of `schema`."""
+    if log.action_table is None or not (log.schema.action_features and schema.action_features):
+        return log.action_table
+    match = _Matching(log.source, log.schema.action_features, schema.action_features, 0)
+    return np.nan_to_num(match(log.action_table), nan=MISSING)
+
+
+def _action_numbers(log: Log, spaces: Spaces, schema: Schema) -> tuple[np.ndarray, Any, Any]:
+    """The model's number for each distinct action or -1; the log's actions; the model's."""
+    count, start = spaces.mask_size, int(spaces.action_layout.leaves[0].start)
+    ours: Sequence[Any] = log.schema.action_names or ()
+    theirs: Sequence[Any] = range(start, start + count)
+    stored = schema.action_names or ()
+    if len(stored) == count and (spaces.features or not isinstance(stored[0], int)):
+        theirs = stored
+    if not ours:
+        ours = [tuple(row) for row in np.array(_action_table(log, schema), np.float32).tolist()]
+        table = (spaces.features or {}).get("action_table") or ours
+        theirs = [tuple(row) for row in np.array(table, np.float32).tolist()]
+    # A run may have stored as numbers the actions that another log has as text, beside a word.
+    exact = {name: index for index, name in enumerate(theirs) if len(theirs) == count}
+    plain = {plain_text(str(name)): index for name, index in exact.items()}
+    numbers = [exact.get(name, plain.get(plain_text(str(name)), NO_ACTION)) for name in ours]
+    return np.array(numbers), ours, theirs
 
 
 def _is_unnamed(features: Sequence[Feature]) -> bool:
@@ -340,10 +407,6 @@ class _Matching:
             known = ~np.isnan(result[:, index])
             result[known, index] = codes[result[known, index].astype(int)]
         return result.astype(np.float32)
-
-
-def _plain(name: Any) -> Any:
-    return plain_text(name) if isinstance(name, str) else name
 
 
 def _mask_leaf(mask: np.ndarray | None, rows: int, shape: tuple[int, ...]) -> np.ndarray:

@@ -9,7 +9,14 @@ from typing import Any, Self
 from tfrl.configs.base import Config
 from tfrl.errors import UsageError
 
-DEMO_SETTINGS = ("demos", "demo_episodes", "columns", "time_limit", "encoding")
+DEMO_SETTINGS = (
+    "demos",
+    "demo_episodes",
+    "columns",
+    "time_limit",
+    "encoding",
+    "accept_changed_data",
+)
 # The settings that name files. Files may move between sittings.
 SOURCES = ("data", "demos", "prefill")
 PLACES = (*SOURCES, "validation_data", "action_features")
@@ -23,7 +30,7 @@ class Dataset:
         setting: The one that names it, `data`, `demos` or `prefill`.
         source: A path or an object, or `None` if a stored run's object must be handed in again.
         reading: How it is read.
-        fingerprint: Identifies its content, so that a run is never resumed on other data.
+        fingerprint: Identifies its content, so that a run is not resumed on other data unawares.
     """
 
     setting: str
@@ -43,32 +50,35 @@ class Dataset:
         setting, reading = stored["setting"], config.from_stored(stored["reading"])
         return cls(setting, getattr(reading, setting), reading, stored["fingerprint"])
 
+    @property
+    def accepts_change(self) -> bool:
+        return getattr(self.reading, "accept_changed_data", False)
+
     def describe(self) -> dict[str, Any]:
         reading = self.reading.to_dict()
+        if self.accepts_change:
+            reading["accept_changed_data"] = False  # It holds for this one change.
         return {"setting": self.setting, "reading": reading, "fingerprint": self.fingerprint}
 
     def identified(self, fingerprint: str) -> Self:
         """With the fingerprint of what was just read, which must equal a resumed run's."""
-        if self.fingerprint not in (None, fingerprint):
-            is_old = getattr(self.reading, "reader_version", None) == 1
-            hint = " A Log must be read with reader_version=1, as tfrl 0.1 stored this run."
+        if self.fingerprint not in (None, fingerprint) and not self.accepts_change:
             raise UsageError(
-                f"{_path_only(self.source) or 'The data'} has changed since the run began. Hand in "
-                "the original, or start a new run with init_from."
-                + (hint if is_old and hasattr(self.source, "reading") else "")
+                f"{_path_only(self.source) or 'The data'} has changed since the run began, or this "
+                f"release reads it differently. If it has changed, hand in the original. "
+                f"{self._ways_on()}"
             )
         return dataclasses.replace(self, fingerprint=fingerprint)
 
     def resumed(self, given: Mapping[str, Any]) -> Self:
-        """The dataset for going on. Only the places of its files may change."""
+        """The dataset of a resumed run. Its files may move; other changes must be accepted."""
         values = {name: storable(name, value) for name, value in given.items()}
         handed = [values.pop(name, None) for name in SOURCES]
         source = next((one for one in (*handed, self.source) if one is not None), None)
         moved = {name: values.pop(name) for name in PLACES if values.get(name) is not None}
-        if self.reading.replace(**values) != self.reading:
-            raise UsageError(
-                f"Resuming cannot change {', '.join(values)}. Start a new run with init_from."
-            )
+        reading = self.reading.replace(**values)
+        if reading != self.reading and not getattr(reading, "accept_changed_data", False):
+            raise UsageError(f"Resuming cannot change {', '.join(values)}. {self._ways_on()}")
         if source is None:
             raise UsageError(
                 f"The run learned from an object in memory. Hand it in again with {self.setting}=."
@@ -81,7 +91,12 @@ class Dataset:
                 raise UsageError(
                     f"The run read {stored}, which is gone. Give its new place with --{name}."
                 )
-        return dataclasses.replace(self, source=source, reading=self.reading.replace(**moved))
+        return dataclasses.replace(self, source=source, reading=reading.replace(**moved))
+
+    def _ways_on(self) -> str:
+        if hasattr(self.reading, "accept_changed_data"):
+            return "To go on all the same, give accept_changed_data=True, or use init_from."
+        return "Start a new run with init_from."
 
 
 def storable(name: str, value: Any) -> Any:

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable
 
-from tfrl.logs import version1
 from tfrl.logs.columns import Roles, suggests_role
 from tfrl.logs.layouts import reagent, rllib, vowpal_wabbit
 from tfrl.logs.table import Locator, Table
@@ -11,8 +10,6 @@ from tfrl.logs.table import Locator, Table
 
 def json_lines_reader(start: bytes, spec: Roles) -> Callable[[str, bytes, Locator], Table] | None:
     """The reader for JSON Lines that begin with `start`, if they are not plain rows."""
-    if version1.applies():
-        return None
     if rllib.holds_batches(start) and spec.get("reward", ("rewards",)) == ("rewards",):
         return rllib.read_batches
     return vowpal_wabbit.read_events if vowpal_wabbit.holds_events(start, spec) else None
@@ -20,7 +17,7 @@ def json_lines_reader(start: bytes, spec: Roles) -> Callable[[str, bytes, Locato
 
 def one_step_a_row(table: Table) -> Table:
     """Undoes the conventions that a table of any format may follow."""
-    return table if version1.applies() else reagent.decoded(rllib.unpacked(_uncommented(table)))
+    return reagent.decoded(rllib.unpacked(_uncommented(table)))
 
 
 def _uncommented(table: Table) -> Table:

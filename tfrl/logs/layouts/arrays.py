@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrl.errors import UsageError, import_extra
-from tfrl.logs import limits, version1
+from tfrl.logs import limits
 from tfrl.logs.columns import is_known_name
 from tfrl.logs.log import listed
 from tfrl.logs.native import array_to_arrow
@@ -35,7 +35,7 @@ def from_memory(source: Any) -> Table:
             f"dataset; got {type(source).__name__}."
         )
     items = [(str(k), cells) for k, cells in source.items() if not str(k).startswith("metadata/")]
-    if hasattr(source, "index") and not version1.applies():
+    if hasattr(source, "index"):
         levels = [name for name in source.index.names if name is not None and name not in source]
         items += [(str(name), source.index.get_level_values(name)) for name in levels]
     columns = [_column(name, cells) for name, cells in items]

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from tfrl.errors import UsageError, import_extra
-from tfrl.logs import limits, version1
+from tfrl.logs import limits
 from tfrl.logs.columns import in_order
 from tfrl.logs.native import Header, native_table
 from tfrl.logs.table import Table
@@ -37,7 +37,7 @@ def read_minari(source: Any) -> Table:
             dataset = minari.MinariDataset(_data_folder(Path(source)))
         else:
             name = f"{PREFIX}{dataset.id}"
-        spaces = None if version1.applies() else _declared_spaces(dataset)
+        spaces = _declared_spaces(dataset)
         episodes = [_steps(name, one, spaces) for one in dataset.iterate_episodes() if len(one)]
     except UsageError:
         raise

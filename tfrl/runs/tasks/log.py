@@ -17,9 +17,11 @@ from tfrl.estimators.suspects import find_leaks, suspect_warnings
 from tfrl.logs import Log
 from tfrl.logs.fingerprint import fingerprint
 from tfrl.logs.spaces import in_listed_order, recorded_spaces, spaces_for
+from tfrl.logs.view import fitting_part
 from tfrl.runs.tasks.base import Judge, Task
 from tfrl.runs.tasks.evaluation_envs import evaluation_envs
 from tfrl.runs.tasks.reading import read_training_log, with_reading
+from tfrl.runs.tasks.rescoring import Rescoring
 from tfrl.spaces.description import Spaces
 from tfrl.training.evaluation import Evaluator
 from tfrl.training.log_collector import LogCollector
@@ -32,9 +34,17 @@ class LogTask(Task):
     def open(self, earlier: Spaces | None) -> Spaces:
         plan, dataset = self.plan, self.plan.datasets["log"]
         self._log = read_training_log(
-            dataset.source, dataset.reading, cloning=plan.settings.imitates, earlier=self._earlier
+            dataset.source,
+            dataset.reading,
+            cloning=plan.settings.imitates,
+            earlier=self._earlier,
+            step_info=plan.settings.step_info,
         )
+        self._earlier_fingerprint = dataset.fingerprint
         self.identify("log", fingerprint(self._log))
+        # A resumed run may have accepted a change at an earlier time.
+        if earlier and earlier.features and (dataset.fingerprint or dataset.accepts_change):
+            self._log = fitting_part(self._log, earlier)
         for warning in suspect_warnings(self._log, find_leaks(self._log)):
             _log.warning("%s", warning)
         self._envs = None
@@ -72,7 +82,9 @@ class LogTask(Task):
         evaluator = HeldOutEvaluator(learner, self._log, self._held_out, played)
         selection = HeldOutSelection(evaluator, getattr(learner.config, "stop_after", None))
         is_best = highest_return if played else selection.is_best
-        return Judge(evaluator, is_best, [selection, *final])
+        now = self.plan.datasets["log"].fingerprint
+        rescoring = Rescoring(selection, now, scored_on=self._earlier_fingerprint or now)
+        return Judge(evaluator, is_best, [rescoring, selection, *final])
 
     def _judge_held_out(self, learner: Agent[Any, Any], config: OpeConfig) -> OpeResult:
         assert self._held_out is not None

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from tfrl.configs.ope import LogConfig
 from tfrl.errors import UsageError
 from tfrl.logs import Log, read_log
 from tfrl.logs.archives import is_archive
+from tfrl.logs.columns import Roles, parse_spec
 from tfrl.logs.demonstrations import has_actions, read_demonstrations
 from tfrl.logs.description import arguments_like
 from tfrl.runs.directory import RunDirectory
@@ -20,10 +22,16 @@ _log = logging.getLogger("tfrl")
 
 
 def read_training_log(
-    source: Any, reading: DataConfig, *, cloning: bool, earlier: RunDirectory | None = None
+    source: Any,
+    reading: DataConfig,
+    *,
+    cloning: bool,
+    earlier: RunDirectory | None = None,
+    step_info: Sequence[str] = (),
 ) -> Log:
     """What `reading` leaves open is read as the log of the `earlier` run was."""
     given = {name: getattr(reading, name) for name in LogConfig.fields()}
+    given["columns"] = _columns(reading, step_info)
     arguments = arguments_like(_stored_reading(earlier), **given)
     is_demonstration = cloning or is_archive(source)
     if not isinstance(source, Log) and ("action_features" in arguments or not is_demonstration):
@@ -54,16 +62,21 @@ def _stored_reading(run: RunDirectory | None) -> dict[str, Any]:
     return described or stored.get("log", {}).get("reading", {})
 
 
-def read_expert(source: Any, reading: DataConfig, env_limit: int | None = None) -> Log:
+def _columns(reading: DataConfig, step_info: Sequence[str]) -> Roles:
+    return parse_spec(reading.columns) | ({"step_info": tuple(step_info)} if step_info else {})
+
+
+def read_expert(
+    source: Any, reading: DataConfig, env_limit: int | None = None, *, step_info: Sequence[str] = ()
+) -> Log:
     """Archives do not say why an episode ended, so there the environment's time limit decides."""
     trusts_env = reading.time_limit is None and env_limit is not None and is_archive(source)
     log = read_demonstrations(
         source,
         episodes=reading.demo_episodes,
-        columns=reading.columns,
+        columns=_columns(reading, step_info),
         time_limit=env_limit if trusts_env else reading.time_limit,
         encoding=reading.encoding,
-        reader_version=reading.reader_version,
     )
     _log.info("%s", log)
     longest = log.lengths == log.lengths.max()
@@ -77,11 +90,13 @@ def read_expert(source: Any, reading: DataConfig, env_limit: int | None = None) 
     return log
 
 
-def read_prefill(source: Any, reading: DataConfig, env_limit: int | None) -> Log:
+def read_prefill(
+    source: Any, reading: DataConfig, env_limit: int | None, *, step_info: Sequence[str] = ()
+) -> Log:
     if is_archive(source) or reading.demo_episodes:
-        log = read_expert(source, reading, env_limit)
+        log = read_expert(source, reading, env_limit, step_info=step_info)
     else:
-        log = read_training_log(source, reading, cloning=False)
+        log = read_training_log(source, reading, cloning=False, step_info=step_info)
     if not has_actions(log) or not log.reward.any():
         raise UsageError(
             f"prefill needs actions and rewards, but {log.source} has none, or only zeros. To "
