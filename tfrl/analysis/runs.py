@@ -21,7 +21,7 @@ from tfrl.runs.tables import Columns, read_sheet
 # These change what is logged and kept, and where the work is done, but not what is learned.
 _BOOKKEEPING = {"eval_every", "eval_episodes", "log_every", "checkpoint_every", "keep_checkpoints"}
 _BOOKKEEPING |= {"device", "ray_address", "worker_cpus", "checkpoint_seconds", "trackers"}
-_BOOKKEEPING |= {"best_by", "atari_limit"}
+_BOOKKEEPING |= {"best_by"}
 _RECENT_EPISODES = 100
 
 

@@ -37,12 +37,6 @@ class EnvConfig(Config):
 class RunConfig(TeamConfig, ScaleConfig, EnvConfig):
     """Where a run trains, how often it evaluates, logs and saves, and when it stops early."""
 
-    atari_limit: str = setting(
-        "steps",
-        "What max_episode_steps in env_kwargs counts in an Atari game.",
-        choices=("steps", "frames"),
-        when_missing="frames",
-    )
     device: str = setting(
         "auto", "Where to train; auto takes a GPU if there is one.", choices=("auto", "cpu", "gpu")
     )

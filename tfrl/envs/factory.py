@@ -24,10 +24,6 @@ Factory = Callable[[], Any]
 _EXTRA_BY_ENTRY_POINT = {"box2d": "box2d", "mujoco": "mujoco", "ale_py": "atari"}
 
 
-class FrameLimit(int):
-    """A `max_episode_steps` that counts frames in Atari, and steps anywhere else."""
-
-
 def env_factory(env: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Any]) -> Factory:
     """A picklable function that makes one wrapped environment each time it is called."""
     if isinstance(wrappers, str) or callable(wrappers):
@@ -144,7 +140,7 @@ def _make_registered(spec: Any, kwargs: dict[str, Any]) -> Any:
         ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
         # The preprocessing skips frames itself and reads the screen in grey.
         kwargs = {"frameskip": 1, "obs_type": "grayscale", **kwargs}
-        if not isinstance(kwargs.get("max_episode_steps"), FrameLimit | None):
+        if kwargs.get("max_episode_steps") is not None:
             # The limit goes around the preprocessing, which makes one step of several frames.
             step_limit, kwargs["max_episode_steps"] = kwargs["max_episode_steps"], -1
     try:

@@ -160,9 +160,9 @@ def _convolution_plans(spaces: Spaces, cnn: str) -> dict[str, tuple[str, list[An
         if leaf.kind == "symbols":
             is_grid, axes = len(leaf.shape) in (2, 3), "HWC"
         else:
-            is_grid = leaf.is_box and 2 <= len(leaf.shape) <= 4 and spaces.image_rules > 1
+            is_grid = leaf.is_box and 2 <= len(leaf.shape) <= 4
             axes = spaces.image_axes(leaf) if is_grid or leaf.shows_image else ""
-        is_grid = is_grid and not leaf.item_axes and leaf.kind != "embed"
+        is_grid = is_grid and not leaf.item_axes and leaf.kind not in ("embed", "flat")
         if cnn == "none" or not (leaf.shows_image or is_grid):
             continue
         side = min(leaf.shape[axes.index(axis)] for axis in "HW")

@@ -8,7 +8,6 @@ from tfrl.configs.offline import DataConfig
 from tfrl.configs.registry import Algorithm, stored_algorithm
 from tfrl.configs.run import RunConfig
 from tfrl.configs.sequence import TextFilesConfig
-from tfrl.envs.factory import FrameLimit
 from tfrl.errors import StorageError, UsageError
 from tfrl.runs.datasets import Dataset
 from tfrl.runs.directory import is_finetuning
@@ -63,11 +62,7 @@ class Plan:
 
     def env_options(self) -> dict[str, Any]:
         """The arguments of `make_env`, apart from the number of environments and their seed."""
-        options = self.run.env_options()
-        limit = self.run.env_kwargs.get("max_episode_steps")
-        if self.run.atari_limit == "frames" and isinstance(limit, int):
-            options["env_kwargs"] = self.run.env_kwargs | {"max_episode_steps": FrameLimit(limit)}
-        return options | {"wrappers": self.code.get("wrappers") or self.run.wrappers}
+        return self.run.env_options() | {"wrappers": self.code.get("wrappers") or self.run.wrappers}
 
     def describe(self) -> dict[str, Any]:
         """The plan as JSON values, without the user's objects."""

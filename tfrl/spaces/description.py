@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -10,9 +11,12 @@ from gymnasium import spaces as gym
 
 from tfrl.configs.encode import read_encode
 from tfrl.errors import UsageError
-from tfrl.spaces.images import IMAGE_RULES, image_axes
+from tfrl.formats import FORMAT_VERSION
+from tfrl.formats.spaces import upgrade_spaces
 from tfrl.spaces.layout import Layout
 from tfrl.spaces.leaf import Leaf, key_of
+
+_MAX_COLOURS = 4
 
 
 class Spaces:
@@ -32,8 +36,6 @@ class Spaces:
         >>> spaces = tfrl.Spaces(gym.spaces.Box(0, 1, (3,)), gym.spaces.Discrete(4), masked=True)
         >>> agent = tfrl.DQN(spaces)
     """
-
-    image_rules = IMAGE_RULES
 
     def __init__(
         self,
@@ -80,16 +82,15 @@ class Spaces:
         return sum(leaf.size for leaf in self.action_layout.leaves)
 
     def image_axes(self, leaf: Leaf) -> str:
-        """Such as "CHW": those that `encode` states, or else those of `images.image_axes`."""
+        """Such as "HWC" or "KCHW", where K counts stacked frames: by `encode`, or by its shape."""
         if leaf.encoding and leaf.encoding.axes:
             return leaf.encoding.axes
-        return image_axes(leaf.shape, self.frame_stack if leaf.is_image else 1, self.image_rules)
-
-    def with_image_rules(self, rules: int) -> Self:
-        """The same spaces, whose images are read as those of a stored run were."""
-        other = copy.copy(self)
-        other.image_rules = rules
-        return other
+        if len(leaf.shape) == 2:
+            return "HW"
+        if len(leaf.shape) == 4:
+            return "KCHW" if _has_channels_first(*leaf.shape[1:]) else "KHWC"
+        is_stack = leaf.is_image and self.frame_stack > 1
+        return "CHW" if is_stack or _has_channels_first(*leaf.shape) else "HWC"
 
     def encoded(self, encode: Any) -> Self:
         """The same spaces, with the choices of `encode` in place of any for the same keys."""
@@ -137,13 +138,14 @@ class Spaces:
             "action": _as_data(self.action),
             "masked": self.masked,
             "frame_stack": self.frame_stack,
-            "image_rules": self.image_rules,
+            "format_version": FORMAT_VERSION,
             **({"features": self.features} if self.features else {}),
             **({"encode": self.encode} if self.encode else {}),
         }
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        data = upgrade_spaces(data)
         return cls(
             _from_data(data["observation"]),
             _from_data(data["action"]),
@@ -151,7 +153,7 @@ class Spaces:
             frame_stack=data["frame_stack"],
             features=data.get("features"),
             encode=data.get("encode"),
-        ).with_image_rules(data.get("image_rules", 1))
+        )
 
     def __repr__(self) -> str:
         return f"Spaces({self.observation}, {self.action}, masked={self.masked})"
@@ -193,6 +195,16 @@ class _IgnoredSpace(gym.Space[Any]):
 
     def __repr__(self) -> str:
         return self.name
+
+
+def _has_channels_first(first: int, middle: int, last: int) -> bool:
+    if min(first, last) <= _MAX_COLOURS:
+        return last > _MAX_COLOURS
+    if middle == last:
+        return first != middle
+    # Height and width are the two neighbours that are more alike.
+    is_squarer = abs(math.log(middle / last)) < abs(math.log(first / middle))
+    return first < min(middle, last) and is_squarer
 
 
 def _signature(layout: Layout) -> list[Any]:

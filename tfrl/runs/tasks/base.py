@@ -48,8 +48,6 @@ class Task:
         self.evaluation_seed = environment_seed(plan.seed) + 2**30
         stored = earlier and self.stored_spaces(earlier.description(kind=None))
         self.spaces = self.open(stored)
-        if isinstance(stored, Spaces):
-            self.spaces = self.spaces.with_image_rules(stored.image_rules)
 
     @staticmethod
     def stored_spaces(description: Mapping[str, Any]) -> Any:
