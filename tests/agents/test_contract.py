@@ -136,7 +136,7 @@ def test_batches_hold_the_real_steps_in_the_policys_scale(run):
 def test_the_normaliser_saw_exactly_the_real_training_steps(run):
     seen = np.float64([step[0] for log in run.logs for step in log])
     (normalizer,) = run.agent.model.normalizers
-    assert normalizer.count.numpy() == len(seen)
+    assert normalizer.samples_seen == len(seen)
     assert (len(seen) == STEPS) == run.case.plain
     np.testing.assert_allclose(normalizer.mean.numpy(), seen.mean(0), atol=1e-3)
     np.testing.assert_allclose(normalizer.variance.numpy(), seen.var(0), rtol=1e-2)

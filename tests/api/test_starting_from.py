@@ -97,5 +97,5 @@ def test_a_log_leaves_the_parents_normaliser_as_it_is(parent):
     own = {"updates": 2, "eval_every": 0, "progress": False, "run_eagerly": True}
     child = tfrl.train("bc", Counter, demos=rows, init_from=parent.run_dir, **own).agent
     (ours,), (theirs,) = (a.model.encoder.normalizers.values() for a in (child, parent.agent))
-    assert theirs.count.numpy() > 0
+    assert theirs.samples_seen > 0
     np.testing.assert_equal(ours.get_weights(), theirs.get_weights())

@@ -76,7 +76,7 @@ def test_inputs_are_standardised_by_the_demonstrations():
     reward, _ = learned_rewards(
         agent, batch_of([0, 0], CONTROL, observation=[6, 2], action=[1, 0.5])
     )
-    np.testing.assert_allclose(reward, softplus(np.array([0.5, -2])), rtol=1e-5)
+    np.testing.assert_allclose(reward, softplus(np.array([1, -2])), rtol=1e-5)
 
 
 def test_the_gradient_penalty_shrinks_a_linear_discriminator_by_its_own_weights():

@@ -15,13 +15,13 @@ def test_each_kind_of_feature_gets_its_own_transform():
         Feature("constant"),
         Feature("city", ("a", "b", "c")),
     ]
-    raw = np.array([[1000, 0, 7, 0], [1004, 1, 7, 2], [NAN, 0, 7, 2]], np.float32)
+    raw = np.float32([[1000, 5, 7, 0], [1004, 9, 7, 2], [NAN, 5, 7, 2], *[[1002, 5, 7, 0]] * 6])
     statistics = json.loads(json.dumps(fit_preprocessing(raw, features)))
-    unseen = np.array([[1e9, 1, 8, -1]], np.float32)
-    assert preprocess(statistics, np.vstack([raw, unseen])).tolist() == [
+    unseen = np.array([[1e9, 9, 8, -1]], np.float32)
+    assert preprocess(statistics, np.vstack([raw[:3], unseen])).tolist() == [
         # amount, flag, constant, amount is missing, city a, city c
-        [-1, 0, 0, 0, 1, 0],
-        [1, 1, 0, 0, 0, 1],
+        [-2, 0, 0, 0, 1, 0],
+        [2, 1, 0, 0, 0, 1],
         [0, 0, 0, 1, 0, 1],
         [10, 1, 0, 0, 0, 0],
     ]

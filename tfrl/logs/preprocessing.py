@@ -11,15 +11,17 @@ CLIP = 10.0
 _MOST_ROWS = 200_000
 _NORMAL_DEVIATION = 1.4826  # The standard deviation of a normal variable, in median deviations.
 _HEAVY_TAIL = 5.0
+# A centre so far off that float32 rounds any value away, with the gain that makes it 1.
+_ALWAYS_ONE = (-(2.0**96), 2.0**-96, False)
 
 
 def fit_preprocessing(matrix: np.ndarray, features: Sequence[Feature]) -> dict[str, Any]:
     """Fits statistics on raw features `[n, F]`. `preprocess` says what they mean.
 
-    Numbers are standardised, flags of 0 and 1 stay as they are, and constants become 0. Amounts
-    with a heavy tail are centred on their median and compressed, so that outliers do not flatten
-    the rest. A category gets one input for each value seen, and a feature with missing values
-    gets an input that flags them.
+    Numbers are standardised, a feature with two values becomes 0 and 1, and a constant is ignored.
+    Amounts with a heavy tail are centred on their median and compressed, so that outliers do not
+    flatten the rest. A category gets one input for each value seen, and a feature with missing
+    values gets an input that flags them.
     """
     sample = matrix[:: len(matrix) // _MOST_ROWS + 1].astype(np.float64)
     numeric = [index for index, feature in enumerate(features) if feature.categories is None]
@@ -31,6 +33,9 @@ def fit_preprocessing(matrix: np.ndarray, features: Sequence[Feature]) -> dict[s
         for code in np.unique(matrix[:, index])
         if code >= 0
     ]
+    if not categories and not any(gain for _, gain, _ in fits):
+        # If nothing varies, all inputs are 1: at 0, no hidden layer would learn.
+        fits = [_ALWAYS_ONE] * len(fits)
     return {
         "size": len(features),
         "numeric": numeric,
@@ -65,8 +70,9 @@ def _fit_number(values: np.ndarray) -> tuple[float, float, bool]:
     values = values[~np.isnan(values)]
     if not len(values) or values.min() == values.max():
         return 0.0, 0.0, False
-    if ((values == 0) | (values == 1)).all():
-        return 0.0, 1.0, False
+    low, high = values.min(), values.max()
+    if ((values == low) | (values == high)).all():
+        return float(low), _reciprocal(high - low), False
     median, spread = np.median(values), values.std()
     deviations = np.abs(values - median)
     typical = _NORMAL_DEVIATION * np.median(deviations[deviations > 0])

@@ -14,9 +14,6 @@ from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import state_leaves
 from tfrl.spaces.layout import Leaf
 
-# A deviation below this share of the mean is float32's rounding.
-_ROUNDING = 1e-6
-
 
 class StepEncoder:
     """Steps as rows `[B, F]`: the state with the action, or with the change that followed."""
@@ -75,16 +72,18 @@ class Discriminator(keras.layers.Layer):
         self(self.absorbing)
 
     def standardize_by(self, rows: np.ndarray) -> None:
-        """Fixes the statistics of `inputs`. A column that does not vary is only centred."""
-        mean, deviation = rows.mean(0, dtype=np.float64), rows.std(0, dtype=np.float64)
-        self.normalizer.mean.assign(mean)
-        self.normalizer.variance.assign(
-            np.where(deviation > _ROUNDING * np.abs(mean), deviation**2, 1)
-        )
-        self.normalizer.count.assign(len(rows))
+        """Fixes the statistics of `inputs` by the expert's rows `[B, F]`."""
+        self.normalizer.update(rows, np.ones(len(rows), np.float32))
 
     def inputs(self, rows: tf.Tensor) -> tf.Tensor:
-        """A `StepEncoder`'s rows `[B, F]` as inputs."""
+        """A `StepEncoder`'s rows `[B, F]` as inputs.
+
+        A column that the expert never varies is ignored until it varies within `rows`. Its range
+        there then becomes its unit.
+        """
+        variance = self.normalizer.variance
+        span = tf.reduce_max(rows, 0) - tf.reduce_min(rows, 0)
+        variance.assign(tf.where(variance > 0, variance, tf.square(span)))
         return tf.pad(self.normalizer(rows), [[0, 0], [0, 1]])
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:

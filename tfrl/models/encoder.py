@@ -21,13 +21,21 @@ from tfrl.spaces.leaf import Leaf, key_of
 from tfrl.spaces.sets import EDGES, ITEMS, MASK, ItemSet
 
 _CLIP = 10.0
+# Stands for infinity, as LiteRT's converter loses the batch axis of a product with zeros.
+_HUGE = 1e38
 # Environments write "no bound" as the largest float about as often as they write infinity.
 _NO_BOUND = 1e18
 _MAX_QUIET_ONE_HOT = 2000
 
 
 class Normalizer(keras.layers.Layer):
-    """`clip((x - mean) / std, -10, 10)` by running statistics; the identity until first updated."""
+    """`clip((x - mean) / std, -10, 10)` by running statistics; the identity until first updated.
+
+    A feature that has never varied has no scale, so it gives 0 whatever its value.
+
+    `count` is minus the number of samples. A positive one marks the weights of releases up to
+    0.2, which added 1e-8 to the variance, and so tells them apart in whatever file they come.
+    """
 
     def __init__(self, shape: tuple[int, ...], **kwargs: Any) -> None:
         super().__init__(dtype="float32", **kwargs)
@@ -36,19 +44,26 @@ class Normalizer(keras.layers.Layer):
         self.count = self.add_weight((), "zeros", trainable=False, name="count")
         self.built = True
 
+    @property
+    def samples_seen(self) -> int:
+        return abs(int(self.count.numpy()))
+
     def call(self, values: tf.Tensor) -> tf.Tensor:
-        # No clipping before the first update.
-        limit = _CLIP + 1e38 * (1 - tf.minimum(self.count, 1.0))
-        standardized = (values - self.mean) * tf.math.rsqrt(self.variance + 1e-8)
-        return tf.maximum(tf.minimum(standardized, limit), -limit)
+        variance = self.applied_variance()
+        gain = tf.math.rsqrt(tf.where(variance > 0, variance, _HUGE))
+        limit = tf.where(tf.equal(self.count, 0.0), _HUGE, _CLIP)
+        return tf.maximum(tf.minimum((values - self.mean) * gain, limit), -limit)
+
+    def applied_variance(self) -> tf.Tensor:
+        return self.variance + tf.where(self.count > 0, 1e-8, 0.0)
 
     def update(self, values: tf.Tensor, weight: tf.Tensor) -> None:
         """Adds `values [B, ...]` with 0/1 `weight [B]` to the statistics."""
-        moments = (self.mean, self.variance, self.count)
-        mean, variance, count = (tf.convert_to_tensor(moment) for moment in moments)
-        merged = merge_moments(mean, variance, count, values, weight)
-        for moment, value in zip(moments, merged, strict=True):
-            moment.assign(value)
+        moments = tf.convert_to_tensor(self.mean), self.applied_variance(), tf.abs(self.count)
+        mean, variance, count = merge_moments(*moments, values, weight)
+        self.mean.assign(mean)
+        self.variance.assign(variance)
+        self.count.assign(-count)
 
 
 class ObservationEncoder:
@@ -87,29 +102,54 @@ class ObservationEncoder:
 
     def __call__(self, observation: Any) -> Any:
         arrays = self.layout.by_name(observation)
-        return self.layout.nest(
-            [
-                self.encode_leaf(part, arrays[part.name])
-                if isinstance(part, Leaf)
-                else self._encode_set(part, arrays)
-                for part in self.layout.parts
-            ]
-        )
+        parts = [
+            self.encode_leaf(part, arrays[part.name])
+            if isinstance(part, Leaf)
+            else self._encode_set(part, arrays)
+            for part in self.layout.parts
+        ]
+        if not (self.layout.sets or self._fitted) and len(self.normalizers) == len(parts):
+            # While nothing has varied, all inputs are 1: at 0, no hidden layer would learn.
+            largest = [tf.reduce_max(n.applied_variance()) for n in self.normalizers.values()]
+            is_constant = tf.equal(functools.reduce(tf.maximum, largest), 0.0)
+            parts = [part + tf.cast(is_constant, tf.float32) for part in parts]
+        return self.layout.nest(parts)
 
     def update(self, observation: Any, weight: tf.Tensor) -> None:
         """Moves the normalisers' statistics by raw observations `[B, ...]`."""
         arrays = self.layout.by_name(observation)
         for leaf in self.layout.leaves:
             if leaf.name in self.normalizers:
-                self.normalizers[leaf.name].update(*self.samples(leaf, arrays, weight))
+                self.normalizers[leaf.name].update(*self._samples(leaf, arrays, weight))
 
-    def samples(self, leaf: Leaf, arrays: Mapping[str, Any], weight: Any) -> tuple[Any, Any]:
+    def fit(self, observation: Mapping[str, np.ndarray]) -> None:
+        """Gives the normalisers that have no statistics those of raw leaves `[B, ...]`, by name.
+
+        Leaves may be left out. One that a log's fitted preprocessing encodes needs none.
+        """
+        for leaf in self.layout.leaves:
+            normalizer = self.normalizers.get(leaf.name)
+            is_given = leaf.name in observation and leaf.name not in self._fitted
+            if is_given and normalizer is not None and not normalizer.samples_seen:
+                every = np.ones(len(observation[leaf.name]), np.float32)
+                normalizer.update(*self._samples(leaf, observation, every))
+
+    def await_statistics(self) -> None:
+        """Has the normalisers that have no statistics treat every feature as constant.
+
+        Otherwise a run's first steps and first update would see raw values, in whatever unit.
+        """
+        for normalizer in self.normalizers.values():
+            if not normalizer.samples_seen:
+                normalizer.variance.assign(tf.zeros_like(normalizer.variance))
+
+    def _samples(self, leaf: Leaf, arrays: Mapping[str, Any], weight: Any) -> tuple[Any, Any]:
         """What a leaf's normaliser learns from: rows, and their weights, which are 0 for padding.
 
         `arrays` are raw leaves `[B, ...]` by name, and `weight` is `[B]`.
         """
         if not leaf.item_axes:
-            return arrays[leaf.name], weight
+            return tf.cast(arrays[leaf.name], tf.float32), weight
         own = self._set_of[leaf.name]
         present = _presence(own, arrays)
         if leaf is own.edges:

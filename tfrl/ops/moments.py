@@ -2,6 +2,9 @@
 
 import tensorflow as tf
 
+# The square of a larger difference would overflow float32.
+_MAX_DIFFERENCE = 1e18
+
 
 def merge_moments(
     mean: tf.Tensor, variance: tf.Tensor, count: tf.Tensor, values: tf.Tensor, weight: tf.Tensor
@@ -9,12 +12,18 @@ def merge_moments(
     """Adds `values [B, ...]` with 0/1 `weight [B]` to the moments of `count` earlier samples.
 
     The pairwise update of Chan, Golub and LeVeque 1979, which never subtracts large squares.
+    Sums run over differences from one sample, so equal samples have a variance of exactly 0.
     """
     added = tf.reduce_sum(weight)
     share = tf.reshape(weight, [-1] + [1] * (len(values.shape) - 1)) / tf.maximum(added, 1.0)
-    batch_mean = tf.reduce_sum(values * share, 0)
-    batch_variance = tf.reduce_sum(tf.square(values - batch_mean) * share, 0)
-    fraction = added / tf.maximum(count + added, 1.0)
+    sample = tf.gather(values, tf.argmax(weight))
+    batch_mean = sample + tf.reduce_sum((values - sample) * share, 0)
+    batch_variance = tf.reduce_sum(_square(values - batch_mean) * share, 0)
+    fraction = tf.where(count > 0, added / tf.maximum(count + added, 1.0), tf.minimum(added, 1.0))
     shift = batch_mean - mean
-    merged_variance = (1 - fraction) * (variance + fraction * shift * shift)
+    merged_variance = (1 - fraction) * (variance + fraction * _square(shift))
     return mean + fraction * shift, merged_variance + fraction * batch_variance, count + added
+
+
+def _square(difference: tf.Tensor) -> tf.Tensor:
+    return tf.square(tf.minimum(tf.abs(difference), _MAX_DIFFERENCE))

@@ -16,7 +16,6 @@ from tfrl.models.q import QNetwork
 from tfrl.replay.log_returns import LogReturns
 from tfrl.replay.sources import LogSource
 from tfrl.spaces.batch import Batch
-from tfrl.spaces.features import state_leaves, state_preprocessing
 from tfrl.training.collector import Collector
 
 _MAX_FITTED_ROWS = 200_000
@@ -84,19 +83,5 @@ def _fit_value_scale(model: Model, returns: LogReturns) -> None:
 
 def _fit_normalizers(model: Model, view: LogView) -> None:
     """Standardises inputs by the log, unless they have statistics already."""
-    if state_preprocessing(model.spaces):
-        return
     log = view.log
-    state = view.state(log.states[log.state_index[:: len(log) // _MAX_FITTED_ROWS + 1]])
-    for leaf in state_leaves(model.spaces):
-        normalizer = model.encoder.normalizers.get(leaf.name)
-        if normalizer is not None and not normalizer.count.numpy():
-            every = np.ones(len(state[leaf.name]), np.float32)
-            values, weights = model.encoder.samples(leaf, state, every)
-            values = np.asarray(values, np.float64)[np.asarray(weights) > 0]
-            if not len(values):
-                continue
-            variance = values.var(axis=0)
-            normalizer.mean.assign(values.mean(axis=0))
-            normalizer.variance.assign(np.where(variance > 0, variance, 1))
-            normalizer.count.assign(len(values))
+    model.encoder.fit(view.state(log.states[log.state_index[:: len(log) // _MAX_FITTED_ROWS + 1]]))
