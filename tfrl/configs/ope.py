@@ -21,6 +21,11 @@ class LogConfig(Config):
     encoding: str | None = setting(
         None, "Encoding of a text log; none reads Unicode, or else Windows-1252 with a warning."
     )
+    missing_reward: str | None = setting(
+        None,
+        "In a log of tfrl serve, what no reward means; none for what the server was told.",
+        choices=("zero", "unknown"),
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

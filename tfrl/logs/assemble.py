@@ -44,10 +44,11 @@ def assemble(
     *,
     action_features: Any = None,
     encoding: str | None = None,
+    missing_reward: str | None = None,
     optional: tuple[str, ...] = (),
 ) -> Log:
     """Reads `source`. An `optional` role that no column plays gets a `STAND_IN` one of zeros."""
-    table = load_table(source, spec, encoding)
+    table = load_table(source, spec, encoding, missing_reward)
     if isinstance(spec, StoredRoles):
         names = table.rows.column_names
         spec = spec.for_table(table.source, names) if table.served is None else spec.given
@@ -132,12 +133,14 @@ def assemble(
             *warnings,
         ),
         breaks=links.breaks,
+        no_verdict=table.no_verdict,
         reading={
             "columns": _resolved(roles, categorical),
             "unused": unused,
             "time_limit": None if links.time_limit is None else int(links.time_limit),
             "action_features": items_file,
             "encoding": encoding,
+            **({"layout": table.layout} if table.layout else {}),
             **({"served": table.served} if table.served else {}),
         },
     )

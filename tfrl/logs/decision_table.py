@@ -54,7 +54,7 @@ def is_decision_log(source: Any) -> bool:
     return isinstance(source, str) and bool(_named(_files(Path(source)), DECISIONS_SUFFIX))
 
 
-def read_decisions(source: str) -> Table:
+def read_decisions(source: str, missing_reward: str | None = None) -> Table:
     """Folders of decisions, or some of their files with the rewards that lie beside those."""
     path = Path(source)
     files = _files(path)

@@ -24,6 +24,7 @@ def read_demonstrations(
     columns: ColumnSpec = None,
     time_limit: int | None = None,
     encoding: str | None = None,
+    missing_reward: str | None = None,
 ) -> Log:
     """Reads demonstrations as a `Log`. Rewards and actions may be absent.
 
@@ -38,6 +39,7 @@ def read_demonstrations(
         time_limit: Episodes of this length were cut, not ended. Pass the environment's limit
             where there is one: otherwise a length that the longest episodes share is taken.
         encoding: As for `read_log`.
+        missing_reward: As for `read_log`.
 
     Returns:
         A `Log`, which `train` takes as `demos`.
@@ -55,7 +57,14 @@ def read_demonstrations(
         from tfrl.logs.assemble import assemble
 
         spec, optional = parse_spec(columns), ("action", "reward")
-        log = assemble(source, spec, time_limit, encoding=encoding, optional=optional)
+        log = assemble(
+            source,
+            spec,
+            time_limit,
+            encoding=encoding,
+            missing_reward=missing_reward,
+            optional=optional,
+        )
         if log.columns["action"] == (STAND_IN % "action",):
             schema = Schema(features=log.schema.features, action_size=0, spaces=log.schema.spaces)
             log = dataclasses.replace(

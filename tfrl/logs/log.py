@@ -43,6 +43,7 @@ class Log:
         columns: The columns that were used for each role.
         notes: What else was inferred, filled in or dropped, and why.
         breaks: In how many places missing rows cut an episode in two.
+        no_verdict: Why no policy can be called better or worse on this log, if that is so.
         action_parts: The names of a continuous action's numbers, where the log gave any.
         offer_order: Where actions have features and all are always on offer, the order `[S, M]` in
             which each state lists them; `None` if that is the order of `action_table`.
@@ -71,6 +72,7 @@ class Log:
     breaks: int
     reading: dict[str, Any] = dataclasses.field(default_factory=dict)
     info: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    no_verdict: str | None = None
     action_parts: tuple[str, ...] = ()
     offer_order: np.ndarray | None = None
 

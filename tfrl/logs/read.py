@@ -16,6 +16,7 @@ def read_log(
     time_limit: int | None = None,
     action_features: Any = None,
     encoding: str | None = None,
+    missing_reward: str | None = None,
 ) -> Log:
     """Reads logged steps and joins them into transitions. `print(log)` says what was inferred.
 
@@ -30,6 +31,8 @@ def read_log(
         action_features: A second table with a row of features for each action's id.
         encoding: The encoding of text files. `None` reads Unicode, or else Windows-1252 with a
             warning.
+        missing_reward: In a log of `tfrl serve`, a decision without a reward earned "zero", or its
+            reward is "unknown" and its episode is left out. `None` is what the server was told.
 
     Raises:
         UsageError: Naming the file, row and column of a bad value, or what else is wrong.
@@ -58,5 +61,11 @@ def read_log(
         if action_features is not None:
             raise UsageError(f"{log.source} takes no action_features. Save it as a table.")
         return log
-    spec = parse_spec(columns)
-    return assemble(source, spec, time_limit, action_features=action_features, encoding=encoding)
+    return assemble(
+        source,
+        parse_spec(columns),
+        time_limit,
+        action_features=action_features,
+        encoding=encoding,
+        missing_reward=missing_reward,
+    )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import math
 import numbers
 import re
@@ -26,18 +27,22 @@ class Feature:
         categories: If it is categorical, it holds its text's position here, or -1 for other text.
         exact: Whether letter case and Unicode form tell categories apart.
         spellings: Other spellings of the categories that the log held.
+        salt: If it has one, `categories` holds their digests in place of their text.
     """
 
     name: str
     categories: tuple[str, ...] | None = None
     exact: bool = dataclasses.field(default=False, compare=False)
     spellings: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    salt: str = ""
 
     def code(self, value: Any) -> float:
         """The position of `value` among the categories; -1 if it is none, and NaN if missing."""
-        spellings = _as_text(value)
+        spellings = as_spellings(value)
         if not spellings[0]:
             return math.nan
+        if self.salt:
+            spellings = [self._digest(text) for text in spellings]
         own, plain = self._positions
         found = [own[text] for text in spellings if text in own]
         return found[0] if found else plain.get(plain_text(spellings[0]), OTHER_CATEGORY)
@@ -45,6 +50,17 @@ class Feature:
     def codes(self) -> dict[str, int]:
         """The position of every spelling that the log held."""
         return {text: int(self.code(text)) for text in (*(self.categories or ()), *self.spellings)}
+
+    def hashed(self, salt: str) -> Self:
+        """The feature with the same codes for the same text, which can no longer be read off it."""
+        names = self.categories or ()
+        exact = self.exact or len({*map(plain_text, names)}) < len(names)
+        hidden = dataclasses.replace(self, exact=exact, spellings=(), salt=salt)
+        return dataclasses.replace(hidden, categories=tuple(map(hidden._digest, names)))
+
+    def _digest(self, text: str) -> str:
+        salted = self.salt + (text if self.exact else plain_text(text))
+        return hashlib.sha256(salted.encode(errors="replace")).hexdigest()[:16]
 
     @functools.cached_property
     def _positions(self) -> tuple[dict[str, int], dict[str, int]]:
@@ -100,7 +116,7 @@ def plain_text(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
-def _as_text(value: Any) -> list[str]:
+def as_spellings(value: Any) -> list[str]:
     """The ways in which a log may spell a single value; empty text if it is missing."""
     value = value.item() if isinstance(value, np.generic) else value
     if value is None or value != value:
@@ -121,6 +137,7 @@ def _features(items: Any) -> tuple[Feature, ...]:
             None if item["categories"] is None else tuple(item["categories"]),
             item.get("exact", False),
             tuple(item.get("spellings", ())),
+            item.get("salt", ""),
         )
         for item in items
     )

@@ -32,13 +32,15 @@ _PART = re.compile(r"^part|(?i:\.(csv|tsv|(nd|ds)?json|jsonl|parquet|pq|arrows?|
 _ARROW_STARTS = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
 
 
-def load_table(source: Any, spec: Roles, encoding: str | None = None) -> Table:
+def load_table(
+    source: Any, spec: Roles, encoding: str | None = None, missing_reward: str | None = None
+) -> Table:
     """Loads `source` without its blank rows. `spec` holds the roles that the user named."""
     source = os.path.expanduser(source) if isinstance(source, str | os.PathLike) else source
     if minari.is_minari(source):
         table = minari.read_minari(source)
     elif is_decision_log(source):
-        table = read_decisions(source)
+        table = read_decisions(source, missing_reward)
     elif isinstance(source, str):
         read = _read_file if os.path.isfile(source) else _read_parts
         table = read(Path(source), spec, encoding)

@@ -27,6 +27,7 @@ class Column:
     cells: pa.ChunkedArray
     locate: Locator
     name: str = "A column"
+    is_literal: bool = False  # Its text is only text, even where it spells a list or a map.
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -38,7 +39,9 @@ class Column:
     def holding(self, cells: Any, *, key: str = "") -> "Column":
         """A column made from this one, cell for cell, at `key`."""
         suffix = f", key {key!r}" if key else ""
-        return Column(pa.chunked_array(cells), lambda i: self.locate(i) + suffix, self.name)
+        return dataclasses.replace(
+            self, cells=pa.chunked_array(cells), locate=lambda i: self.locate(i) + suffix
+        )
 
     def refuse(self, bad: np.ndarray, problem: str) -> None:
         """Raises `UsageError` for the first cell that `bad` marks, quoting it before `problem`."""
@@ -62,6 +65,8 @@ class Table:
     textual: tuple[str, ...] = ()  # Features that hold categories, in any letter case.
     # For the log of `tfrl serve`, the `Log.reading` after which its clients name their fields.
     served: dict[str, Any] | None = None
+    no_verdict: str | None = None  # As `Log.no_verdict`.
+    layout: str | None = None  # "dsjson", whose rows requests must be turned into too.
 
     def __post_init__(self) -> None:
         for name, count in collections.Counter(self.rows.column_names).most_common(1):
@@ -78,8 +83,8 @@ class Table:
         return len(self.rows)
 
     def column(self, name: str) -> Column:
-        label = f"column {name!r}"
-        return Column(self.rows[name], lambda i: f"{self.locate(i)}, {label}", f"The {label}")
+        cells, label, is_literal = self.rows[name], f"column {name!r}", self.served is not None
+        return Column(cells, lambda i: f"{self.locate(i)}, {label}", f"The {label}", is_literal)
 
     def changed(self, columns: dict[str, Any], *notes: str) -> "Table":
         """The table with these columns replaced or added, and with further notes."""
@@ -119,7 +124,7 @@ def join_columns(columns: Sequence[Column]) -> Column:
             cells = to_arrow([*itertools.chain(*values)], locate)
         else:
             cells = [chunk for part in parts for chunk in part.cast(pa.string()).chunks]
-    return Column(pa.chunked_array(cells), locate, columns[0].name)
+    return dataclasses.replace(columns[0], cells=pa.chunked_array(cells), locate=locate)
 
 
 def join_tables(source: str, tables: Sequence[Table]) -> Table:
@@ -131,7 +136,7 @@ def join_tables(source: str, tables: Sequence[Table]) -> Table:
     rows = pa.table({name: join_columns([t.column(name) for t in full]).cells for name in names})
     notes = tuple(dict.fromkeys(note for table in tables for note in table.notes))
     categorical = tuple(dict.fromkeys(name for table in tables for name in table.categorical))
-    return Table(source, rows, _joined_locator(tables), notes, categorical)
+    return Table(source, rows, _joined_locator(tables), notes, categorical, layout=tables[0].layout)
 
 
 def to_arrow(values: Sequence[Any], locate: Locator) -> pa.Array:

@@ -38,7 +38,7 @@ def decoded(column: Column) -> Column:
         return column
     cells = pc.utf8_trim_whitespace(cells)
     nested = to_mask(pc.or_(pc.starts_with(cells, "["), pc.starts_with(cells, "{")))
-    if not nested.any():
+    if column.is_literal or not nested.any():
         return column.holding(cells)
     absent = to_mask(pc.is_in(pc.utf8_lower(cells), _MISSING)) | to_mask(pc.is_null(cells))
     if 2 * nested.sum() < (~absent).sum():
@@ -159,7 +159,7 @@ def list_items(column: Column) -> tuple[Column, np.ndarray]:
     def locate(index: int) -> str:
         return column.locate(int(np.searchsorted(ends, index, "right")))
 
-    return Column(pc.list_flatten(cells), locate, column.name), lengths
+    return Column(pc.list_flatten(cells), locate, column.name, column.is_literal), lengths
 
 
 def padded(items: np.ndarray, lengths: np.ndarray, fill: float, *, width: int = 0) -> np.ndarray:

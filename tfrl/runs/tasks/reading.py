@@ -77,6 +77,7 @@ def read_expert(
         columns=_columns(reading, step_info),
         time_limit=env_limit if trusts_env else reading.time_limit,
         encoding=reading.encoding,
+        missing_reward=reading.missing_reward,
     )
     _log.info("%s", log)
     longest = log.lengths == log.lengths.max()
