@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfrl.ops import losses
-from tfrl.ops.acer import acer_coefficients
 from tfrl.ops.moments import merge_moments
 
 generators = st.integers(0, 10_000).map(np.random.default_rng)
@@ -126,7 +125,7 @@ def acer_case(rng):
 def test_acer_terms_follow_the_paper(rng, clip):
     probs, behaviour, q, (pi, mu, all_q) = acer_case(rng)
     rho, value, target = probs / behaviour, probs @ q, normal(rng, 4)
-    truncated, correction = acer_coefficients(pi, mu, tf.range(4), all_q, target, clip)
+    truncated, correction = losses.acer_coefficients(pi, mu, tf.range(4), all_q, target, clip)
     assert_close(truncated, np.diag([min(clip, rho[a]) * (target[a] - value) for a in range(4)]))
     expected = [probs[a] * max(0, (rho[a] - clip) / rho[a]) * (q[a] - value) for a in range(4)]
     assert_close(correction, [expected] * 4)
@@ -135,7 +134,7 @@ def test_acer_terms_follow_the_paper(rng, clip):
 @given(generators, limits)
 def test_acer_truncation_and_correction_sum_to_the_true_gradient(rng, clip):
     probs, behaviour, q, (pi, mu, all_q) = acer_case(rng)
-    truncated, correction = acer_coefficients(pi, mu, tf.range(4), all_q, q, clip)
+    truncated, correction = losses.acer_coefficients(pi, mu, tf.range(4), all_q, q, clip)
     score = np.eye(4) - probs
     true = gradient(lambda logits: tf.reduce_sum(tf.nn.softmax(logits) * q), np.log(probs))
     assert_close(behaviour @ (truncated + correction).numpy() @ score, true)

@@ -10,7 +10,6 @@ from tfrl.configs.algorithms import ACERConfig
 from tfrl.models.actor_critic import ActorCriticModel, ActorCriticNetwork
 from tfrl.models.torsos import UserTorso
 from tfrl.ops import losses, returns
-from tfrl.ops.acer import acer_coefficients
 from tfrl.ops.control import Metrics, fold, merge_leading, repeat
 from tfrl.ops.distributions import select
 from tfrl.ops.trust_region import project_gradient
@@ -85,7 +84,7 @@ class ACER(Agent[ACERConfig, ActorCriticModel]):
             q_taken = select(q, steps.action)
             with tape.stop_recording(), self.model.passes.paused():
                 target = self._retrace(batch, steps, q_taken, select(log_probs, steps.action))
-                truncated, correction = acer_coefficients(
+                truncated, correction = losses.acer_coefficients(
                     probs, steps.extras["probs"], steps.action, q, target, config.importance_clip
                 )
                 # Gradients with respect to the probabilities, where the trust region is linear.

@@ -1,1 +1,1 @@
-"""Pure tensor maths: returns, losses, distributions, trust region."""
+"""Pure tensor maths: returns, losses, distributions, trust region. Each checks its shapes."""

@@ -5,18 +5,21 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfrl.ops.shapes import shapes
+
 Metrics = dict[str, tf.Tensor]
 _USUAL_METRICS = 24
 # Sorting gives every order the same chance, but takes an eighth of a larger batch's update.
 _MAX_SORTED = 4096
 
 
+@shapes("seed: [2]", "number: []")
 def fold(seed: tf.Tensor, number: Any) -> tf.Tensor:
-    """Derives a stateless seed for one part of the work that another covers.
+    """Derives a new stateless seed from `seed`, a different one for each `number`.
 
     Args:
         seed: int64 `[2]`.
-        number: Which part; an integer or a scalar tensor.
+        number: An integer or a scalar tensor.
 
     Returns:
         A seed of the same shape.
@@ -29,6 +32,7 @@ def fold(seed: tf.Tensor, number: Any) -> tf.Tensor:
     return tf.stack([seed[0], tf.bitwise.bitwise_xor(mixed, tf.bitwise.right_shift(mixed, 29))])
 
 
+@shapes("count: []")
 def repeat(
     step: Callable[[tf.Tensor], Metrics], count: Any, *, until: str | None = None
 ) -> Metrics:
@@ -86,6 +90,7 @@ def _mean_metrics(
     return {name: means[position] for position, name in enumerate(names)}
 
 
+@shapes("count: []")
 def scan(
     step: Callable[[Any, Any], tuple[Any, Any]], carried: Any, inputs: Any, *, count: Any = None
 ) -> tuple[Any, Any]:
@@ -125,6 +130,7 @@ def scan(
     return carried, tf.nest.pack_sequence_as(example, stacks)
 
 
+@shapes("size, minibatch: []", "seed: [2]")
 def minibatch_indices(size: int, minibatch: int, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Shuffles `range(size)` into equal rows of at most `minibatch`.
 
@@ -155,11 +161,13 @@ def _scrambled_grid(rows: int, width: int, seed: tf.Tensor) -> tf.Tensor:
     return row * width + column
 
 
+@shapes("seed: [2]")
 def open_uniform(shape: Any, seed: tf.Tensor) -> tf.Tensor:
     """Uniform noise strictly between 0 and 1."""
     return tf.maximum(tf.random.stateless_uniform(shape, seed), 1e-10)
 
 
+@shapes("tensor: [T, N, ...]")
 def merge_leading(tensor: tf.Tensor) -> tf.Tensor:
     """`[T, N, ...]` to `[T * N, ...]`."""
     return tf.reshape(tensor, [-1, *tensor.shape[2:]])
@@ -170,7 +178,7 @@ def dense_gradients(
 ) -> list[Any]:
     """The gradient for each Keras weight as a plain tensor; zeros where the loss ignores it.
 
-    That of a weight among `sparse` may be `tf.IndexedSlices`.
+    A `loss` with axes is summed. The gradient of a weight in `sparse` may be `tf.IndexedSlices`.
     """
     gradients, kept = tape.gradient(loss, list(weights)), set(map(id, sparse))
     dense = []

@@ -2,7 +2,11 @@
 
 import tensorflow as tf
 
+from tfrl.ops.distributions import select
+from tfrl.ops.shapes import shapes
 
+
+@shapes("weight: [...]", "values: [...] or []")
 def weighted_mean(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
     """The mean over the samples that count.
 
@@ -20,10 +24,13 @@ def weighted_mean(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(values * weight) / tf.maximum(tf.reduce_sum(weight), 1.0)
 
 
+@shapes("values, weight: [...]")
 def weighted_variance(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    """The variance over the samples whose `weight` is 1."""
     return weighted_mean(tf.square(values - weighted_mean(values, weight)), weight)
 
 
+@shapes("values, weight: [...]")
 def standardize(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
     """Zero mean and unit variance. A lone sample is kept, since centring would erase it.
 
@@ -43,6 +50,7 @@ def standardize(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
     return tf.where(tf.reduce_sum(weight) > 1, standardized, values)
 
 
+@shapes("prediction, target, weight: [...]")
 def explained_variance(prediction: tf.Tensor, target: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
     """`1 - Var[target - prediction] / Var[target]`, and 0 for a constant target."""
     variance = weighted_variance(target, weight)
@@ -50,11 +58,13 @@ def explained_variance(prediction: tf.Tensor, target: tf.Tensor, weight: tf.Tens
     return tf.math.divide_no_nan(variance - unexplained, variance)
 
 
+@shapes("log_prob: [...]", "advantage: [...] broadcast")
 def policy_gradient_loss(log_prob: tf.Tensor, advantage: tf.Tensor) -> tf.Tensor:
     """`-A log pi(a|s)`, with A held constant. Williams 1992."""
     return -log_prob * tf.stop_gradient(advantage)
 
 
+@shapes("ratio, advantage: [...]", "clip: [] or [...]")
 def clipped_surrogate_loss(ratio: tf.Tensor, advantage: tf.Tensor, clip: tf.Tensor) -> tf.Tensor:
     """`-min(r A, clip(r, 1 - eps, 1 + eps) A)`. Schulman et al. 2017, arXiv:1707.06347, eq. 7.
 
@@ -73,6 +83,7 @@ def clipped_surrogate_loss(ratio: tf.Tensor, advantage: tf.Tensor, clip: tf.Tens
     return -tf.minimum(ratio * advantage, tf.clip_by_value(ratio, 1 - clip, 1 + clip) * advantage)
 
 
+@shapes("value, old_value, target: [...]", "clip: []")
 def clipped_value_loss(
     value: tf.Tensor, old_value: tf.Tensor, target: tf.Tensor, clip: float
 ) -> tf.Tensor:
@@ -86,12 +97,14 @@ def approximate_kl(log_ratio: tf.Tensor) -> tf.Tensor:
     return tf.math.expm1(log_ratio) - log_ratio
 
 
+@shapes("delta: []")
 def huber(error: tf.Tensor, delta: float = 1.0) -> tf.Tensor:
     """`e^2 / 2` within `delta` and linear beyond: the gradient is the error clipped to `delta`."""
     inner = tf.minimum(tf.abs(error), delta)
     return inner * (tf.abs(error) - 0.5 * inner)
 
 
+@shapes("clip: []")
 def td_loss(error: tf.Tensor, kind: str, clip: float | None = None) -> tf.Tensor:
     """The loss of temporal-difference errors.
 
@@ -112,6 +125,7 @@ def td_loss(error: tf.Tensor, kind: str, clip: float | None = None) -> tf.Tensor
     return tf.square(error) if clip is None else 2 * huber(error, clip)
 
 
+@shapes("quantiles: [B, K]", "targets: [B, M]", "delta: []")
 def quantile_loss(quantiles: tf.Tensor, targets: tf.Tensor, delta: float = 1.0) -> tf.Tensor:
     """`sum_i mean_j |tau_i - 1[u_ij < 0]| huber(u_ij) / delta` with `u_ij = target_j - theta_i`.
 
@@ -123,3 +137,25 @@ def quantile_loss(quantiles: tf.Tensor, targets: tf.Tensor, delta: float = 1.0) 
     error = targets[:, None, :] - quantiles[:, :, None]
     asymmetry = tf.abs(tau - tf.cast(error < 0, tf.float32))
     return tf.reduce_sum(tf.reduce_mean(asymmetry * huber(error, delta) / delta, -1), -1)
+
+
+@shapes("probs, behaviour, q: [B, n]", "action, q_target: [B]", "clip: []")
+def acer_coefficients(
+    probs: tf.Tensor,
+    behaviour: tf.Tensor,
+    action: tf.Tensor,
+    q: tf.Tensor,
+    q_target: tf.Tensor,
+    clip: float,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """What multiplies each `grad log pi(a)` in ACER's truncated term and in its bias correction.
+
+    With `rho = pi / mu`, they are `min(c, rho_t) (Q'_t - V)` on the action taken and
+    `pi(a) [1 - c / rho(a)]_+ (Q(a) - V)` on every action. Both are `[B, n]`; `q_target` is `[B]`.
+    Wang et al. 2017, arXiv:1611.01224, equation 9.
+    """
+    value = tf.reduce_sum(probs * q, -1)
+    ratio = select(probs, action) / tf.maximum(select(behaviour, action), 1e-8)
+    taken = tf.one_hot(action, probs.shape[-1])
+    truncated = taken * (tf.minimum(ratio, clip) * (q_target - value))[:, None]
+    return truncated, tf.maximum(probs - clip * behaviour, 0.0) * (q - value[:, None])

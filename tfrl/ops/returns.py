@@ -11,7 +11,10 @@ The last step of a rollout always bootstraps.
 
 import tensorflow as tf
 
+from tfrl.ops.shapes import shapes
 
+
+@shapes("term_t, decay_t: [T, ...]")
 def discounted_backward(term_t: tf.Tensor, decay_t: tf.Tensor) -> tf.Tensor:
     """Solves `x_t = term_t + decay_t * x_{t+1}` with `x_T = 0`; all `[T, ...]`.
 
@@ -33,6 +36,9 @@ def discounted_backward(term_t: tf.Tensor, decay_t: tf.Tensor) -> tf.Tensor:
     return term_t
 
 
+@shapes(
+    "reward_t, value_t, value_tp1, continues_t: [T, ...]", "discount_t, lambda_: [T, ...] or []"
+)
 def generalized_advantages(
     reward_t: tf.Tensor,
     value_t: tf.Tensor,
@@ -65,6 +71,7 @@ def generalized_advantages(
     return discounted_backward(delta_t, lambda_ * discount_t * continues_t)
 
 
+@shapes("reward_t, value_tp1, continues_t: [T, ...]", "discount_t: [T, ...] or []")
 def n_step_returns(
     reward_t: tf.Tensor, value_tp1: tf.Tensor, discount_t: tf.Tensor, continues_t: tf.Tensor
 ) -> tf.Tensor:
@@ -91,6 +98,7 @@ def n_step_returns(
     return discounted_backward(reward_t + bootstrap_t, discount_t * continues_t)
 
 
+@shapes("reward_t, value_tp1, continues_t: [T, ...]", "discount_t, lambda_: [T, ...] or []")
 def lambda_returns(
     reward_t: tf.Tensor,
     value_tp1: tf.Tensor,
@@ -105,6 +113,10 @@ def lambda_returns(
     return n_step_returns(reward_t, value_tp1, discount_t, lambda_ * continues_t)
 
 
+@shapes(
+    "reward_t, q_t, value_tp1, ratio_t, continues_t: [T, ...]",
+    "discount_t, lambda_: [T, ...] or []",
+)
 def retrace_targets(
     reward_t: tf.Tensor,
     q_t: tf.Tensor,
@@ -140,6 +152,11 @@ def retrace_targets(
     return q_t + discounted_backward(delta_t, discount_t * continues_t * trace_tp1)
 
 
+@shapes(
+    "reward_t, value_t, value_tp1, ratio_t, continues_t: [T, ...]",
+    "discount_t, lambda_: [T, ...] or []",
+    "rho_clip, trace_clip: []",
+)
 def vtrace(
     reward_t: tf.Tensor,
     value_t: tf.Tensor,

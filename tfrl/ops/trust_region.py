@@ -4,17 +4,22 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
+from tfrl.ops.shapes import shapes
+
 
 def flatten(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
-    """One float32 vector."""
+    """Joins tensors of any shapes into one float32 vector."""
     return tf.concat([tf.cast(tf.reshape(tensor, [-1]), tf.float32) for tensor in tensors], 0)
 
 
+@shapes("vector: [P]")
 def unflatten(vector: tf.Tensor, like: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """Splits `vector [P]` into tensors with the shapes of `like`."""
     parts = tf.split(vector, [tf.TensorShape(tensor.shape).num_elements() for tensor in like])
     return [tf.reshape(part, tensor.shape) for part, tensor in zip(parts, like, strict=True)]
 
 
+@shapes("point, vector: [P]")
 def hessian_vector_product(
     function: Callable[[tf.Tensor], tf.Tensor], point: tf.Tensor, vector: tf.Tensor
 ) -> tf.Tensor:
@@ -31,6 +36,7 @@ def hessian_vector_product(
     return outer.gradient(slope, point)
 
 
+@shapes("target: [P]", "iterations: []")
 def conjugate_gradient(
     product: Callable[[tf.Tensor], tf.Tensor], target: tf.Tensor, iterations: int
 ) -> tuple[tf.Tensor, tf.Tensor]:
@@ -62,6 +68,7 @@ def conjugate_gradient(
     return solution, _dot(solution, target - residual)
 
 
+@shapes("max_kl, shrink, attempts: []")
 def line_search(
     measure: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]],
     max_kl: float,
@@ -87,6 +94,7 @@ def line_search(
     return fraction, improvement, kl
 
 
+@shapes("gradient, kl_gradient: [B, n]", "bound: []")
 def project_gradient(gradient: tf.Tensor, kl_gradient: tf.Tensor, bound: float) -> tf.Tensor:
     """The ascent direction nearest to `gradient [B, n]` with `kl_gradient . z <= bound`.
 
