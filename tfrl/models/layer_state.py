@@ -14,13 +14,12 @@ import numpy as np
 
 from tfrl.errors import UsageError
 from tfrl.models.sublayers import sublayers
+from tfrl.programs.keras_internals import is_method_of_plain_layer
 
 # The key of this state, beside the weights in a policy or a checkpoint.
 LAYER_STATE = "layer_state"
 # For each layer: its "variables" and its "assets" by name, or its "bin_boundaries".
 LayerState = dict[str, dict[str, Any]]
-# These have hooks for quantised and LoRA weights only, and loading through them erases LoRA's.
-_WEIGHTS_ONLY = ("keras.src.layers.core.", "keras.src.layers.convolutional.")
 _NEED_ADAPTING = (
     keras.layers.IntegerLookup,
     keras.layers.StringLookup,
@@ -80,7 +79,8 @@ def _overrides(layer: keras.Layer, hook: str) -> bool:
     method = getattr(type(layer), hook, None)
     if method is getattr(keras.Layer, hook, None):
         return False
-    return not method.__module__.startswith(_WEIGHTS_ONLY)
+    # Those hooks serve quantised and LoRA weights only, and loading through them erases LoRA's.
+    return not is_method_of_plain_layer(method)
 
 
 def _read(layer: keras.Layer) -> dict[str, Any]:

@@ -5,6 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfrl.programs.keras_internals import child_layers
+
 
 def sublayers(layer: keras.Layer) -> list[keras.Layer]:
     """`layer` and all that it holds, each once and parents first, without input placeholders."""
@@ -13,8 +15,7 @@ def sublayers(layer: keras.Layer) -> list[keras.Layer]:
     def visit(parent: keras.Layer) -> None:
         if id(parent) not in found and not isinstance(parent, keras.layers.InputLayer):
             found[id(parent)] = parent
-            # Only a `keras.Model` lists its layers in public.
-            for child in parent._flatten_layers(include_self=False, recursive=False):
+            for child in child_layers(parent):
                 visit(child)
 
     visit(layer)
@@ -28,7 +29,7 @@ def lookup_tables(model: keras.Layer) -> list[Any]:
 
 
 def supports_xla(model: keras.Layer) -> bool:
-    """What Keras asks before it compiles a model. Lookup tables, for one, say no."""
+    """Whether every layer says that XLA can compile it. Lookup tables, for one, do not."""
     return all(layer.supports_jit for layer in sublayers(model))
 
 

@@ -12,6 +12,7 @@ from tfrl.configs.agent import AgentConfig
 from tfrl.configs.llm import FinetuneConfig
 from tfrl.errors import UsageError, suggest
 from tfrl.optim.rates import RATE, split_rates
+from tfrl.programs.keras_internals import decay_exclusions, rate_and_options, weight_key
 
 # Keras adds RMSprop's epsilon under the root, and its defaults suit larger supervised gradients.
 _DEFAULTS: dict[str, dict[str, Any]] = {"rmsprop": {"rho": 0.99, "epsilon": 1e-10}}
@@ -38,7 +39,7 @@ class OptimizerPattern:
             self.loss_scale = optimizer.initial_scale, optimizer.dynamic_growth_steps
             optimizer = optimizer.inner_optimizer
         self.original, self.kind = optimizer, type(optimizer)
-        rate, options = _rate_and_options(optimizer)
+        rate, options = rate_and_options(optimizer)
         name = keras.saving.get_registered_name(self.kind)
         self.settings = {"optimizer": name, "optimizer_kwargs": options, RATE: rate}
         # A user's own class may leave some of its arguments out of `get_config`.
@@ -50,9 +51,7 @@ class OptimizerPattern:
             and name[0] != "_"
             and name not in ("built", *options)
         }
-        # Keras has no public way to read what `exclude_from_weight_decay` was given.
-        self._spared_ids = set(getattr(optimizer, "_exclude_from_weight_decay", ()))
-        self._spared_names = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
+        self._spared_ids, self._spared_names = decay_exclusions(optimizer)
 
     def __getstate__(self) -> dict[str, Any]:
         if self._spared_ids:
@@ -81,7 +80,7 @@ class OptimizerPattern:
 
     def _spares(self, weight: keras.Variable) -> bool:
         by_name = self._spared_names and re.search(self._spared_names, weight.name)
-        by_id = self._spared_ids and self.original._var_key(weight) in self._spared_ids
+        by_id = self._spared_ids and weight_key(self.original, weight) in self._spared_ids
         return bool(by_name or by_id)
 
 
@@ -114,20 +113,6 @@ def make_keras_optimizer(config: AgentConfig | FinetuneConfig, kind: Any = None)
             "policy acts, is evaluated and is saved all along. Set ema_overwrite_frequency too."
         )
     return optimizer
-
-
-def _rate_and_options(optimizer: keras.Optimizer) -> tuple[Any, dict[str, Any]]:
-    """Its number, schedule or function, and the rest of its config."""
-    # The public `learning_rate` gives a schedule's value, not the schedule.
-    rate = optimizer._learning_rate
-    # Keras would serialise a schedule or a function here, which fails for most of a user's own.
-    vars(optimizer)["_learning_rate"] = None if callable(rate) else rate
-    try:
-        options = optimizer.get_config()
-    finally:
-        vars(optimizer)["_learning_rate"] = rate
-    number = options.pop(RATE)
-    return rate if callable(rate) else number, options
 
 
 def _find_class(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""A trace as function definitions that are named by their content.
+"""Turns a trace into TensorFlow function definitions that are named by a hash of their content.
 
 Keras and TensorFlow number every layer and trace, so the names in two equal graphs differ.
 """
@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-# They hold such numbers, and change no result.
+# Attributes that hold such numbered names, and change no result.
 _LABELS = ("_user_specified_name", "_gradient_op_type", "_class")
 Definition = Any
 
@@ -16,7 +16,7 @@ Definition = Any
 def definitions_of(
     traced: Any, rewrite: Callable[[Definition], None] = lambda definition: None
 ) -> list[Definition]:
-    """Those of all that `traced` calls, and last its own. `rewrite` may change each in place."""
+    """The functions that `traced` calls, and last `traced` itself. `rewrite` may change each."""
     graph = traced.graph.as_graph_def(add_shapes=True)
     library = {function.signature.name: function for function in graph.library.function}
     renamed: dict[str, Definition] = {}

@@ -21,27 +21,14 @@ _FLOAT, _BFLOAT16, _INT = (kind.as_datatype_enum for kind in (tf.float32, tf.bfl
 
 def rewrite_products(definition: Definition, *, bfloat16: bool) -> None:
     """With `bfloat16`, large products round their factors to that, and still sum in float32."""
-    nodes = {node.name: node for node in definition.node_def}
-    shapes = {name: node.attr.get("_output_shapes") for name, node in nodes.items()}
-    for index, argument in enumerate(definition.signature.input_arg):
-        shapes[argument.name] = definition.arg_attr[index].attr.get("_output_shapes")
-
-    def shape_of(reference: str) -> list[int]:
-        name, *place = reference.split(":")
-        known, index = (
-            shapes[name].list.shape if shapes[name] else [],
-            int(place[-1] if place else 0),
-        )
-        sizes = [dimension.size for dimension in known[index].dim] if index < len(known) else []
-        return sizes if len(sizes) == 2 else [-1, -1]
-
+    shapes = _MatrixShapes(definition)
     replaced = {}
-    for node in nodes.values():
+    for node in list(definition.node_def):
         if node.op != "MatMul" or node.attr["T"].type != _FLOAT:
             continue
         product = _Product(definition, node)
-        rows, depth = shape_of(product.left)[:: -1 if product.transposes_left else 1]
-        columns = shape_of(product.right)[0 if product.transposes_right else 1]
+        rows, depth = shapes.of(product.left)[:: -1 if product.transposes_left else 1]
+        columns = shapes.of(product.right)[0 if product.transposes_right else 1]
         is_gradient = product.transposes_left and not product.transposes_right
         if bfloat16 and min(rows, depth, columns) >= MIN_BFLOAT16_SIDE:
             replaced[f"{node.name}:product:0"] = product.in_bfloat16(rows, depth)
@@ -51,6 +38,44 @@ def rewrite_products(definition: Definition, *, bfloat16: bool) -> None:
     for node in definition.node_def:
         node.input[:] = [replaced.get(reference, reference) for reference in node.input]
     definition.ret.update({name: replaced.get(old, old) for name, old in definition.ret.items()})
+
+
+class _MatrixShapes:
+    """The shapes that tracing recorded for the matrices of a function definition."""
+
+    def __init__(self, definition: Definition) -> None:
+        self._nodes = {node.name: node for node in definition.node_def}
+        self._arguments = {
+            argument.name: definition.arg_attr[index]
+            for index, argument in enumerate(definition.signature.input_arg)
+        }
+
+    def of(self, reference: str) -> list[int]:
+        """Rows and columns of `argument` or of `node:output:index`; -1 where they are unknown."""
+        if reference in self._arguments:
+            owner, position = self._arguments[reference], 0
+        else:
+            name, output, index = reference.split(":")
+            owner = self._nodes[name]
+            position = _first_position(owner, output) + int(index)
+        recorded = owner.attr.get("_output_shapes")
+        shapes = recorded.list.shape if recorded else []
+        sizes = [axis.size for axis in shapes[position].dim] if position < len(shapes) else []
+        return sizes if len(sizes) == 2 else [-1, -1]
+
+
+def _first_position(node: Any, output: str) -> int:
+    """How many tensors a node returns before its named `output`, as `Qr` does `q` before `r`."""
+    outputs = tf.compat.v1.get_default_graph().op_def_for_type(node.op).output_arg
+    position = 0
+    for earlier in outputs[: [each.name for each in outputs].index(output)]:
+        if earlier.number_attr:
+            position += node.attr[earlier.number_attr].i
+        elif earlier.type_list_attr:
+            position += len(node.attr[earlier.type_list_attr].list.type)
+        else:
+            position += 1
+    return position
 
 
 class _Product:

@@ -5,6 +5,7 @@ compiled program, each on its own variables.
 """
 
 import functools
+import logging
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,12 +30,14 @@ _COMPILED: set[str] = set()
 class Program:
     """`function`, traced for `specs`. A call takes arrays and returns a flat list of tensors.
 
+    If its graph cannot be rewritten, or the rewritten one does not run, the trace runs as it is.
+
     Args:
         xla: Compile it. With `bfloat16`, its large matrix products are then made in that.
-        is_small: Its operations take less time than handing them to other threads.
+        is_small: It only acts, and its operations take less time than handing them to threads.
 
     Attributes:
-        name: It depends on the graph alone, and so is the same in every process.
+        name: A hash of the graph, the same in every process. Empty if the graph was not understood.
     """
 
     def __init__(
@@ -50,17 +53,19 @@ class Program:
         self._traced = traced.get_concrete_function(*specs)
         self._captured = self._traced.captured_inputs
         self._types = [tensor.dtype.as_datatype_enum for tensor in self._traced.outputs]
-        if xla:
-            rewrite = functools.partial(rewrite_products, bfloat16=bfloat16)
-            self._functions = definitions_of(self._traced, rewrite)
-            self._functions.append(compiling_caller(self._functions[-1]))
-        else:
-            self._functions = definitions_of(self._traced)
-        self.name: str = self._functions[-1].signature.name
         self._xla, self._options = xla, _in_calling_thread() if xla or is_small else {}
-        nodes = (node for function in self._functions for node in function.node_def)
-        is_shared = xla or not any(_OWN_STATE & set(node.attr) for node in nodes)
-        self._call = self._first_call if is_shared else self._call_trace
+        # A failed call has changed no variable under XLA, and a small program only acts.
+        self._is_repeatable = xla or is_small
+        self.name, self._call = "", self._call_trace
+        try:
+            functions = _rewritten(self._traced, xla=xla, bfloat16=bfloat16)
+            self.name = functions[-1].signature.name
+            nodes = (node for function in functions for node in function.node_def)
+            if xla or not any(_OWN_STATE & set(node.attr) for node in nodes):
+                _define(self.name, functions)
+                self._call = self._first_call
+        except Exception as error:  # Whatever was not understood, the trace itself is still right.
+            _report_fallback(error)
 
     def __call__(self, *arrays: Any) -> list[tf.Tensor]:
         return self._call(arrays)
@@ -71,17 +76,28 @@ class Program:
         return tf.nest.map_structure(lambda part: part if part is None else next(parts), structure)
 
     def _first_call(self, arrays: Sequence[Any]) -> list[tf.Tensor]:
-        with _LOCK:
-            _define(self.name, self._functions)
-        if self._xla and self.name not in _COMPILED:
-            _require_memory_maps()
-            threads = tf.config.threading.get_intra_op_parallelism_threads()
-            with cache.compiling(f"{self.name} {threads}"):
-                outputs = self._call_shared(arrays)
-            _COMPILED.add(self.name)
+        try:
+            outputs = self._call_compiling(arrays) if self._xla else self._call_shared(arrays)
+        except tf.errors.OpError as error:
+            if not self._is_repeatable:
+                raise
+            # If the function or its input is at fault, and not the rewriting, this raises too.
+            outputs = self._call_trace(arrays)
+            _report_fallback(error)
+            self._call = self._call_trace
         else:
+            self._call = self._call_shared
+        return outputs
+
+    def _call_compiling(self, arrays: Sequence[Any]) -> list[tf.Tensor]:
+        """The first call under XLA, which compiles the program or loads it from the cache."""
+        key = f"{self.name} {_hardware(self._captured)}"
+        if key in _COMPILED:
+            return self._call_shared(arrays)
+        _require_memory_maps()
+        with cache.compiling(key):
             outputs = self._call_shared(arrays)
-        self._call, self._functions = self._call_shared, []
+        _COMPILED.add(key)
         return outputs
 
     def _call_shared(self, arrays: Sequence[Any]) -> list[tf.Tensor]:
@@ -95,13 +111,30 @@ class Program:
         return [output for output in outputs if output is not None]
 
 
+def _rewritten(traced: Any, *, xla: bool, bfloat16: bool) -> list[Definition]:
+    """The definitions of a program. The last is the one to call."""
+    if not xla:
+        return definitions_of(traced)
+    functions = definitions_of(traced, functools.partial(rewrite_products, bfloat16=bfloat16))
+    return [*functions, compiling_caller(functions[-1])]
+
+
 def _define(name: str, functions: list[Definition]) -> None:
     """Imported definitions hold no variable, so they keep no agent alive."""
-    if name not in _DEFINED:
-        graph = tf.compat.v1.GraphDef()
-        graph.library.function.extend(functions)
-        tf.graph_util.import_graph_def(graph)
-        _DEFINED.add(name)
+    with _LOCK:
+        if name not in _DEFINED:
+            graph = tf.compat.v1.GraphDef()
+            graph.library.function.extend(functions)
+            tf.graph_util.import_graph_def(graph)
+            _DEFINED.add(name)
+
+
+def _hardware(captured: Sequence[tf.Tensor]) -> str:
+    """What XLA compiles for, besides the processor: threads, GPUs and where the variables are."""
+    threads = tf.config.threading.get_intra_op_parallelism_threads()
+    gpus = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    places = {tensor.device for tensor in captured}
+    return repr([threads, [sorted(details.items()) for details in gpus], sorted(places)])
 
 
 def _in_calling_thread() -> dict[str, Any]:
@@ -121,3 +154,13 @@ def _require_memory_maps() -> None:
             "maps left for another. Go on in a new process, as tfrl.tune does, or raise the "
             "system's vm.max_map_count."
         )
+
+
+def _report_fallback(error: Exception) -> None:
+    reason = str(error).strip().partition("\n")[0][:160]
+    logging.getLogger("tfrl").warning(
+        "tfrl cannot rewrite one of this model's graphs, so it runs as traced: more slowly, and "
+        "without precision=bfloat16 if that is set (%s: %s).",
+        type(error).__name__,
+        reason,
+    )

@@ -6,6 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+_PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+
 
 def with_values(variables: Sequence[keras.Variable], values: Sequence[Any]) -> keras.StatelessScope:
     """A scope in which `variables` read as `values`: a target network without a second model."""
@@ -47,9 +49,7 @@ def dependencies(
             reached.add(operation)
             pending.extend(tensor.op for tensor in operation.inputs)
     handles = {id(outer) for outer, inner in traced.graph.captures if inner.op in reached}
-    definition = traced.graph.as_graph_def()
-    nodes = [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
-    convolves = any(node.op.startswith(("Conv", "DepthwiseConv")) for node in nodes)
+    convolves = any(node.op.startswith(("Conv", "DepthwiseConv")) for node in _nodes(traced))
     return [variable for variable in variables if id(variable.value.handle) in handles], convolves
 
 
@@ -64,3 +64,21 @@ def is_used(tensor: tf.Tensor) -> bool:
             return True
         graph = graph.outer_graph
     return False
+
+
+def calls_python(traced: Any) -> bool:
+    """Whether a concrete function uses `tf.py_function` or `tf.numpy_function`, at any depth."""
+    return any(node.op in _PYTHON_CALLS for node in _nodes(traced))
+
+
+def requires_xla(traced: Any) -> bool:
+    """Whether a concrete function calls one with `jit_compile=True`, at any depth."""
+    functions = traced.graph.as_graph_def().library.function
+    flags = (part.attr.get("_XlaMustCompile") for part in (*_nodes(traced), *functions))
+    return any(flag is not None and flag.b for flag in flags)
+
+
+def _nodes(traced: Any) -> list[Any]:
+    """The nodes of a concrete function's graph, and of every function that it calls."""
+    graph = traced.graph.as_graph_def()
+    return [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
