@@ -72,6 +72,7 @@ setup(
         "optree>=0.16",
         "platformdirs>=4",
         "psutil>=5.9.5",
+        "python-dateutil>=2.9",
         "rich>=13.9",
         "tensorboard>=2.20",
         "tensorflow>=2.20",

@@ -4,6 +4,7 @@ import logging
 
 from tfrl.errors import UsageError
 
+_FALLBACKS = ("cp1252", "latin-1")
 _log = logging.getLogger("tfrl")
 
 
@@ -19,13 +20,13 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> str:
     Raises:
         UsageError: If `encoding` is unknown, or the file is not in it.
     """
-    if encoding is not None or data.isascii():
-        return _decode_as(data, name, encoding or "ascii")
-    from bs4.dammit import UnicodeDammit  # Slow to import, and most files are ASCII.
+    if encoding is not None or not data:
+        return _decode_as(data, name, encoding or "utf-8")
+    from bs4.dammit import UnicodeDammit  # Slow to import, and many commands read no file.
 
     # Latin-1 takes any byte, so no optional detector is asked, and every machine reads the same.
-    decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252", "latin-1"])
-    if not str(decoded.original_encoding).startswith("utf"):
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", *_FALLBACKS])
+    if decoded.original_encoding in _FALLBACKS:
         message = "%s is not valid UTF-8, so it was read as %s. If that is wrong, give encoding=."
         _log.warning(message, name, decoded.original_encoding)
     return decoded.unicode_markup or ""

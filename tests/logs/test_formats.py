@@ -70,6 +70,8 @@ SPELLINGS = {
     "numpy.savetxt with spaces": f"# {CLEAN.replace(',', ' ')}",
     "appended gzip": gzip.compress(f"{HEADER}\n".encode()) + gzip.compress(BODY.encode()),
     "trailing separators": f"{HEADER}\n{BODY.replace(chr(10), ',' + chr(10))}",
+    "total": f"{CLEAN},,,,Total,,-1.0,\n,,,,,,,\n",
+    "total in a column of numbers": f"{EUROPEAN};Sum:;2,25;;;;-1;\n",
     "frame index": FRAME.to_csv(),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(LINES.encode()),
@@ -148,6 +150,13 @@ def test_names_that_differ_in_case_are_one_unless_declared_categorical():
         (CLEAN.replace("1.5", '"1,500"'), "row 2, column 'reward': '1,500' is not a number"),
         (EUROPEAN.replace("3,0", "3.000"), "row 4, column 'speed': '3.000' is ambiguous"),
         (CLEAN.replace("reward", "gain"), "no reward column among .*gain.* columns reward=NAME"),
+        (f"{CLEAN},,,,Total,,7,\n", "row 5 may be a row of totals, .* categorical=action"),
+        ("action,x,reward\na,1,2\nb,1,4\na,1,9\nGesamt,,15\n", "row 5 may be a row of totals"),
+        ('plan,action,reward\na,0,1\n"b,1,2\nc,0,3\nd",1,4\ne,0,5\n', "row 3 opens a quote that"),
+        ('reward,action\r\n1,"a\r\n\r\n2,b"\r\n', "row 2 opens a quote .* 2 rows would become one"),
+        (CLEAN.replace("pro,right,0.25", "p\0,right,0.25"), "row 3 holds a NUL"),
+        (f"# exported\n{LINES}", "JSON below a comment .* '# exported'"),
+        (f"```json\n{LINES}```\n", "JSON below a comment or a Markdown fence"),
         (HEADER, "has no rows of data"),
         ("", "is empty"),
         ("1,2\n3,4\n", "has no header"),
@@ -163,6 +172,18 @@ def test_names_that_differ_in_case_are_one_unless_declared_categorical():
 def test_a_bad_file_gets_a_message_that_names_the_cause(tmp_path, content, message):
     with pytest.raises(UsageError, match=message):
         read_log(saved(tmp_path, content))
+
+
+def test_a_total_is_no_action_unless_it_is_declared_one(tmp_path):
+    path = saved(tmp_path, "action,age,reward\na,30,5\nb,40,10\nTotal,,15\n")
+    assert (read_log(path).schema.action_names, len(read_log(path))) == (("a", "b"), 2)
+    assert read_log(path, columns="categorical=action").num_actions == 3
+
+
+@pytest.mark.parametrize("text", ["Nice, cheap,\nfast", "a\nb, c, d", "[[1,2],\n[3,4]]"])
+def test_a_cell_of_several_lines_is_no_stray_quote(tmp_path, text):
+    log = read_log(saved(tmp_path, f'note,action,reward\n"{text}",0,1\n"{text}",1,2\n'))
+    assert log.reward.tolist() == [1, 2]
 
 
 def test_a_bad_value_in_a_folder_names_its_own_file(tmp_path):

@@ -143,6 +143,8 @@ def test_one_missing_value_leaves_the_order_of_features(tmp_path, kind, row, sta
         ["28.02.2025", "04.03.2025", "10.03.2025"],
         ["2/28/2025 11:00 PM", "3/4/2025 12:30 AM", "3/4/2025 1:05 PM"],
         ["2025/03/04 10:00:00.25", "2025/03/04 10:00:00.5", "Tue Mar  4 10:00:01 2025"],
+        ["Mar 4 2025 12:00:00 GMT+0300", "Mar 4 2025 10:00:00 GMT", "Mar 4 2025 8:00 UTC-3"],
+        ["13/02/2025 10:59:59", "2025-03-02 00:00:00", "01/04/2025 00:00:01"],
         ["4 Mar 2025 12:00 +0530", "4 Mar 2025 07:00 GMT", "4 Mar 2025 03:00 -05:00"],
     ],
 )
@@ -183,6 +185,28 @@ def test_printed_vectors_are_numbers_in_their_order(tmp_path, notation):
     rows = [{"obs": notation % (*v,), "action": notation % (*v,), "reward": 0} for v in vectors]
     log = read_log(source(tmp_path, "csv", rows))
     assert log.observation.tolist() == log.action.tolist() == vectors
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_actions_that_only_trailing_zeros_tell_apart_are_names(tmp_path, kind):
+    rows = [{"action": action, "reward": 0} for action in ("1.1", "1.10", "1.2")]
+    assert read_log(source(tmp_path, kind, rows)).schema.action_names == ("1.1", "1.2", "1.10")
+    rows[1]["action"] = "1.30"
+    np.testing.assert_allclose(read_log(source(tmp_path, kind, rows)).action.T, [[1.1, 1.3, 1.2]])
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["[promo] spring", "[promo] fall", "plain"],
+        ["[2024] sale", "{name} says", "[other]"],
+        ["May", "Sat", "March 2025"],
+        ["1.2.3", "10.11.12", "2.0.1"],
+    ],
+)
+def test_text_that_resembles_lists_or_dates_is_a_category(texts):
+    log = read_log({"x": texts, "action": [0] * 3, "reward": [0] * 3}, columns="categorical=x")
+    assert sorted(log.schema.features[0].categories) == sorted(texts)
 
 
 def test_a_vector_that_printing_shortened_is_refused():

@@ -23,6 +23,7 @@ def read(tmp_path, data):
         TEXT.replace(",", " , ").replace("\n", "\r").encode(),
         ("\n" + TEXT.replace("\n", ",\n,,,\n")).encode(),
         TEXT.replace("\n", ",see run 2\n").encode(),
+        f"My results\n{TEXT}".encode(),
         TEXT.encode() + b"\0\0\0",
     ],
 )
@@ -47,7 +48,7 @@ def test_a_file_cut_at_any_byte_gives_no_wrong_number_and_loses_no_whole_line(tm
         ("step;return\n1;2\n3;4,5\n", "line 3: return is '4,5'"),
         ("step,return\n1,2,5\n3,4\n", "line 2: expected 2 cells, got 3"),
         ("step,return\n1\n3,4\n", "line 2: expected 2 cells, got 1"),
-        ("My results\nstep,return\n1,2\n", "line 1: expected distinct column names"),
+        ("time,return\n1,2\n", "line 1: expected distinct column names"),
         ("step,return,return\n1,2,3\n", "line 1: expected distinct column names"),
     ],
 )

@@ -11,7 +11,7 @@ from tfrl.errors import UsageError
 from tfrl.logs import limits, values
 from tfrl.logs.columns import STAND_IN, Roles, matches, natural_key
 from tfrl.logs.features import is_present, read_features
-from tfrl.logs.identifiers import NAME_WORDS, exact_names
+from tfrl.logs.identifiers import MAX_LEVELS, NAME_WORDS, are_versions, exact_names
 from tfrl.logs.items import Items
 from tfrl.logs.log import NO_ACTION
 from tfrl.logs.native import Header
@@ -20,8 +20,6 @@ from tfrl.logs.table import Column, Table, is_list, is_text, join_columns, to_ma
 
 _OFFERS = {"possible_actions": "action_mask", "possible_next_actions": "next_action_mask"}
 _ROUNDING = 1e-6
-# One number with more fractional values than this is an amount, not a list of choices.
-_MAX_LEVELS = 32
 _IF_NAMES = " (if actions are names, list the column under categorical= in columns)"
 
 
@@ -136,7 +134,7 @@ def _is_discrete(action: Column) -> bool:
     if pa.types.is_integer(action.type) or not values.holds_numbers(action):
         return True
     numbers = np.nan_to_num(values.numbers(action, remedy=_IF_NAMES))
-    return bool((numbers == np.round(numbers)).all())
+    return bool((numbers == np.round(numbers)).all()) or are_versions(action.cells)
 
 
 def _words(table: Table, roles: Roles, action: Column) -> set[str]:
@@ -145,7 +143,7 @@ def _words(table: Table, roles: Roles, action: Column) -> set[str]:
         return set()
     text = pc.utf8_lower(action.cells)
     decided = to_mask(pc.is_in(text, pa.array(NAME_WORDS)))
-    if not decided.any() or (len(pc.unique(text)) > _MAX_LEVELS and not _is_discrete(action)):
+    if not decided.any() or (len(pc.unique(text)) > MAX_LEVELS and not _is_discrete(action)):
         return set()
     for role in ("reward", "propensity"):
         if role in roles and roles[role] != (STAND_IN % role,):
@@ -158,7 +156,7 @@ def _are_amounts(actions: Actions) -> bool:
     table, features = actions.table, actions.features or ()
     if table is None or any(f.categories is not None for f in features):
         return False
-    many = len(table) > actions.acted.sum() / 2 or (len(features) == 1 and len(table) > _MAX_LEVELS)
+    many = len(table) > actions.acted.sum() / 2 or (len(features) == 1 and len(table) > MAX_LEVELS)
     # An absent key counts as 0, and a continuous action has every key.
     return bool(many and (table != np.round(table)).any() and (table != 0).mean() > 0.5)
 

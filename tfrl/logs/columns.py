@@ -137,10 +137,14 @@ def matches(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatch.fnmatchcase(plain, pattern) for pattern in escaped)
 
 
+def has_role(name: str, role: str, spec: Roles) -> bool:
+    """Whether `spec` gives a column this role, or else its name may."""
+    return matches(name, spec.get(role, _PLAIN_NAMES[role]))
+
+
 def is_label(name: str, spec: Roles) -> bool:
     """Whether a column holds identifiers, which must not be read as numbers."""
-    episode = spec.get("episode", _PLAIN_NAMES["episode"])
-    return matches(name, [*episode, *spec.get("categorical", ())])
+    return has_role(name, "episode", spec) or has_role(name, "categorical", spec)
 
 
 def assign_roles(

@@ -3,21 +3,19 @@
 import contextlib
 import datetime
 import re
-from collections.abc import Sequence
 
+import dateutil.parser
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrl.logs.table import Column, is_text, to_mask
 
-_TIME = (
-    r"(?i)T?(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
-    r"[\s\x{202f}]*(?:(?P<half>[ap])\.?m\.?)?\s*(?P<zone>(?:Z|UTC|GMT)?(?:[-+]\d\d(?::?\d\d)?)?)"
-)
-_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*")
-_CLEAR = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y")
-_DAY_FIRST, _MONTH_FIRST = ("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y")
+_PAST_THE_HOUR = r":(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?"
+_DAY_AND_MONTH = re.compile(r"(?<![\d:])(\d\d?)([-/. ])(\d\d?)\2\d\d")
+_NUMBER_OR_VERSION = re.compile(r"[-+]?\d*[.,]?\d*|(\d{1,3}[-. ])+\d{1,3}")
+# What a text leaves out is taken from a default, so a whole date reads the same with both.
+_DEFAULTS = (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 3))
 _SAMPLE_ROWS = 200
 _EXAMPLE = "a time like 2024-01-31 13:45:00"
 
@@ -27,9 +25,8 @@ def holds_dates(column: Column) -> bool:
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     if not is_text(kind):
         return pa.types.is_temporal(kind)
-    cells = column.cells.drop_null()[:_SAMPLE_ROWS].cast(kind)
-    texts = set(pc.replace_substring_regex(cells, _TIME, " ").to_pylist()) - {""}
-    return bool(texts) and all(_day(text, _CLEAR + _DAY_FIRST + _MONTH_FIRST) for text in texts)
+    texts = set(column.cells.drop_null()[:_SAMPLE_ROWS].cast(kind).to_pylist()) - {""}
+    return bool(texts) and all(_parse(text, day_first=False) for text in texts)
 
 
 def read_times(column: Column) -> Column:
@@ -39,61 +36,52 @@ def read_times(column: Column) -> Column:
         with contextlib.suppress(pa.ArrowException):
             return column.holding(cells.cast(kind))
     present = to_mask(pc.is_valid(cells))
-    days = _days(column, pc.fill_null(pc.replace_substring_regex(cells, _TIME, " "), ""), present)
-    parts = dict(
-        zip(
-            ("hour", "minute", "second", "half", "zone"),
-            pc.extract_regex(cells, _TIME).flatten(),
-            strict=True,
-        )
-    )
-    hour, minute, second = (_numbers(parts[name]) for name in ("hour", "minute", "second"))
-    half = pc.utf8_lower(parts["half"])
-    hour = np.where(to_mask(pc.not_equal(half, "")), hour % 12, hour)
-    hour = hour + 12 * to_mask(pc.equal(half, "p"))
-    column.refuse((hour > 24) | (minute > 59) | (second >= 61), f"is not {_EXAMPLE}")
-    zones = pc.dictionary_encode(pc.fill_null(parts["zone"], "")).combine_chunks()
-    zoned = to_mask(pc.not_equal(parts["zone"], ""))
+    # The parser is slow, so it gets each distinct hour once, and the rest is added afterwards.
+    hours = pc.replace_substring_regex(cells, _PAST_THE_HOUR, ":00", max_replacements=1)
+    encoded = pc.dictionary_encode(pc.fill_null(hours, "")).combine_chunks()
+    texts, index = encoded.dictionary.to_pylist(), np.asarray(encoded.indices)
+    day_first = _has_day_first(column, texts, index)
+    times = [_parse(text, day_first=day_first) for text in texts]
+    unread = np.array([time is None for time in times])[index]
+    column.refuse(present & unread, f"is not a number, or {_EXAMPLE}")
+    zoned = np.array([bool(time and time.tzinfo) for time in times])[index]
     column.refuse(present & ~zoned & zoned.any(), "has no time zone, though other rows do")
-    offset = np.array([_minutes_east(zone) for zone in zones.dictionary.to_pylist()])[zones.indices]
-    minutes = ((days - days[present].min()) * 24 + hour) * 60 + minute - offset
-    microseconds = minutes.astype(np.int64) * 60_000_000 + np.round(second * 1e6).astype(np.int64)
+    starts = [t.replace(tzinfo=t.tzinfo or datetime.UTC).timestamp() if t else 0 for t in times]
+    minute, second = map(_numbers, pc.extract_regex(cells, _PAST_THE_HOUR).flatten())
+    microseconds = np.round((60 * minute + second) * 1e6).astype(np.int64)
+    microseconds += np.array(starts, np.int64)[index] * 1_000_000
     return column.holding(pa.array(microseconds, mask=~present))
 
 
-def _days(column: Column, dates: pa.ChunkedArray, present: np.ndarray) -> np.ndarray:
-    """Each date's ordinal. 03/04/2025 is read only if other rows show which number is the day."""
-    encoded = pc.dictionary_encode(dates).combine_chunks()
-    texts, index = encoded.dictionary.to_pylist(), np.asarray(encoded.indices)
-    day_first, month_first = (
-        np.array([_day(text, _CLEAR + formats) for text in texts])[index]
-        for formats in (_DAY_FIRST, _MONTH_FIRST)
-    )
-    column.refuse(present & (day_first + month_first == 0), f"is not a number, or {_EXAMPLE}")
-    fitting = [days for days in (day_first, month_first) if days[present].all()]
-    if len(fitting) != 1:
+def _has_day_first(column: Column, texts: list[str], index: np.ndarray) -> bool:
+    """03/04/2025 is read only if other rows show which number is the day."""
+    found = map(_DAY_AND_MONTH.search, texts)
+    first, second = np.array([(int(m[1]), int(m[3])) if m else (0, 0) for m in found]).T
+    if (first > 12).any() == (second > 12).any():
         problem = f"is not a number, and may have the day or the month first. Write {_EXAMPLE}"
-        column.refuse(day_first != month_first, problem)
-    return fitting[0]
+        column.refuse((first != second)[index], problem)
+    return bool((first > 12).any())
 
 
-def _day(text: str, formats: Sequence[str]) -> int:
-    """The ordinal of a date in one of `formats`, or 0."""
-    if len(text) > 60 or not re.search(r"\d{4}|[/a-zA-Z]", text):
-        return 0
-    text = re.sub(r"(?<=\d)(st|nd|rd|th)\b|\bat\b", "", _WEEKDAY.sub("", text.strip().lower()))
-    words = [word[:3] if word.isalpha() else word for word in re.findall(r"\d+|[a-z]+", text)]
-    for form in formats:
-        with contextlib.suppress(ValueError):
-            return datetime.datetime.strptime(" ".join(words), form).toordinal()
-    return 0
+def _parse(text: str, *, day_first: bool) -> datetime.datetime | None:
+    """The time, if `text` has a year, a month and a day. Numbers and versions are no dates."""
+    if len(text) > 80 or _NUMBER_OR_VERSION.fullmatch(text.strip()):
+        return None
+    # Logs mean by GMT+1 an hour east, and the parser would take it for an hour west.
+    text = re.sub(r"(?:GMT|UTC)(?=[-+])", "", text)
+    options = {"dayfirst": day_first and bool(_DAY_AND_MONTH.search(text)), "tzinfos": _zone}
+    with contextlib.suppress(ValueError, OverflowError):
+        one, other = (dateutil.parser.parse(text, default=day, **options) for day in _DEFAULTS)
+        return one if one == other else None
+    return None
+
+
+def _zone(name: str | None, offset: int | None) -> int | None:
+    if name and offset is None:
+        raise ValueError(f"{name} may be one of several time zones.")
+    return offset
 
 
 def _numbers(texts: pa.ChunkedArray) -> np.ndarray:
     texts = pc.replace_substring(pc.utf8_lpad(pc.fill_null(texts, ""), 1, "0"), ",", ".")
     return texts.cast(pa.float64()).to_numpy()
-
-
-def _minutes_east(zone: str) -> int:
-    digits = re.sub(r"\D", "", zone).ljust(4, "0")
-    return (-1 if "-" in zone else 1) * (60 * int(digits[:2]) + int(digits[2:]))

@@ -8,10 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrl.logs.schema import MISSING_WORDS
-from tfrl.logs.table import is_list
+from tfrl.logs.table import is_list, is_text
 
 # Of the words that mean a missing number, these may also be the name of an action.
 NAME_WORDS = ("none", "-", "?")
+# One number with more fractional values than this is an amount, not a list of choices.
+MAX_LEVELS = 32
 _PADDED = re.compile(r"0\d+")
 _WHOLE = re.compile(r"[-+]?\d{1,200}(\.0*)?")
 
@@ -30,6 +32,20 @@ def may_be_rounded(cells: pa.Array | pa.ChunkedArray) -> bool:
 
 def _has_fraction(cells: pa.Array | pa.ChunkedArray) -> bool:
     return bool(pc.any(pc.less(pc.floor(cells), cells)).as_py())
+
+
+def may_be_versions(cells: pa.ChunkedArray) -> bool:
+    """Whether fractions are so few that they may have been names, such as 1.1 and 1.10."""
+    is_few = pa.types.is_floating(cells.type) and len(pc.unique(cells[:1000])) <= MAX_LEVELS
+    return is_few and _has_fraction(cells)
+
+
+def are_versions(cells: pa.ChunkedArray) -> bool:
+    """Whether a few texts include two that only trailing zeros tell apart, as 1.1 and 1.10."""
+    if not is_text(cells.type) or len(distinct := pc.unique(cells).drop_null()) > MAX_LEVELS:
+        return False
+    texts = [text for text in distinct.to_pylist() if re.fullmatch(r"\d+\.\d*[1-9]0*", text)]
+    return len({text.rstrip("0") for text in texts}) < len(texts)
 
 
 def exact_schema(rows: pa.Table) -> pa.Schema:
@@ -53,7 +69,7 @@ def exact_names(texts: pa.ChunkedArray, words: Collection[str]) -> pa.ChunkedArr
     names = {text: _name(text, words) for text in distinct.to_pylist()}
     whole = [name for name in names.values() if isinstance(name, int)]
     digits = [text for text in names if text.isdecimal()]
-    padded = len({names[text] for text in digits}) < len(digits)
+    padded = len({names[text] for text in digits}) < len(digits) or are_versions(texts)
     if not (words or padded or any(abs(name) >= 2**53 for name in whole)):
         return None
     kind = pa.string()

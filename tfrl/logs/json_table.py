@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -44,7 +44,7 @@ def from_rows(source: str, rows: Sequence[Any]) -> Table:
     return Table.numbered(source, to_table(rows, lambda i: f"{source}, row {i + 1}"))
 
 
-def parse_lines(name: str, text: Iterable[bytes], locate: Locator, load: Any = json.loads) -> Table:
+def parse_lines(name: str, text: bytes, locate: Locator, load: Any = json.loads) -> Table:
     """Parses one JSON object a line, with `load` for the lines that Arrow rejects.
 
     Arrow makes a column of every key that it meets, so a block that brings new keys is checked
@@ -100,16 +100,13 @@ def load_cell(line: bytes) -> Any:
     return ast.literal_eval(re.sub(r"(?<=[\[,\s:])(nan|NULL)\b", "None", text))
 
 
-def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+def _blocks(text: bytes) -> Iterator[bytes]:
     """Whole lines: few at first, since new keys are checked slowly; then many, for threads."""
-    held: list[bytes] = []
-    size = _FIRST_BLOCK
-    for chunk in chunks:
-        while end := chunk.find(b"\n{", max(0, size - sum(len(part) for part in held))) + 1:
-            yield b"".join([*held, chunk[:end]])
-            held, chunk, size = [], chunk[end:], min(4 * size, _MAX_BLOCK)
-        held.append(chunk)
-    yield b"".join(held)
+    start, size = 0, _FIRST_BLOCK
+    while end := text.find(b"\n{", start + size) + 1:
+        yield text[start:end]
+        start, size = end, min(4 * size, _MAX_BLOCK)
+    yield text[start:]
 
 
 def _parse(text: bytes, schema: pa.Schema | None) -> pa.Table | None:

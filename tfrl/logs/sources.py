@@ -18,17 +18,18 @@ from pyarrow import fs
 
 from tfrl.errors import UsageError, suggest
 from tfrl.logs import json_table, layouts, limits
-from tfrl.logs.columns import Roles, is_label, natural_key
-from tfrl.logs.csv_table import read_csv
+from tfrl.logs.columns import Roles, natural_key
+from tfrl.logs.csv_table import read_csv, without_total
 from tfrl.logs.decision_table import is_decision_log, read_decisions
 from tfrl.logs.layouts import arrays, minari
 from tfrl.logs.log import listed
 from tfrl.logs.native import with_own_episodes
 from tfrl.logs.schema import plain_name
-from tfrl.logs.streams import opened, read_chunks, read_text
+from tfrl.logs.streams import opened, read_text
 from tfrl.logs.table import Table, is_text, join_tables, to_mask
 
 _PART = re.compile(r"^part|(?i:\.(csv|tsv|(nd|ds)?json|jsonl|parquet|pq|arrows?|feather))(\.|$)")
+_JSON_BELOW_A_COMMENT = re.compile(rb'(?:(?:#|//|/\*|```).*\n\s*+)++(?:\[\s*)?\{\s*"')
 _ARROW_STARTS = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
 
 
@@ -117,14 +118,20 @@ def _read_file(path: Path, spec: Roles, encoding: str | None) -> Table:
     read = functools.partial(read_text, path, encoding)
     if re.match(rb"\[\s*[{\[\]]", text):
         return json_table.read_json_array(str(path), read(sys.maxsize))
+    if _JSON_BELOW_A_COMMENT.match(text):
+        line = text.splitlines()[0][:60].decode(errors="replace")
+        raise UsageError(
+            f"{path} is JSON below a comment or a Markdown fence, which JSON does not allow. "
+            f"Remove the line {line!r}, and any like it."
+        )
     if not text.startswith(b"{"):
-        return read_csv(str(path), read, lambda name: is_label(name, spec))
+        return without_total(_without_blank_rows(read_csv(str(path), read, spec)), spec)
     reader = layouts.json_lines_reader(text, spec)
     read = functools.partial(read, sys.maxsize if reader else limits.MAX_LINE_BYTES)
     locate = functools.partial(json_table.locate_line, str(path), read)
     if reader:
         return reader(str(path), read(), locate)
-    return json_table.parse_lines(str(path), read_chunks(path, encoding), locate)
+    return json_table.parse_lines(str(path), read(), locate)
 
 
 def _read_arrow(source: str, stream: Any, start: bytes) -> Table:

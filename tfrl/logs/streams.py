@@ -45,23 +45,13 @@ def read_text(path: Path, encoding: str | None, max_line: int = MAX_LINE_BYTES) 
     if not room:
         row = text.count(b"\n") + 1
         raise UsageError(f"{path}, row {row} is longer than the limit of {max_line:,} bytes.")
-    if encoding or not text.isascii():
-        text = decode(text, str(path), encoding).encode()
-    if b"\0" in text[: MAX_LINE_BYTES // 2]:
+    text = decode(text, str(path), encoding).encode()
+    text = text if b"\n" in text else text.replace(b"\r", b"\n")
+    if (zero := text.find(b"\0")) >= 0:
+        if row := text.count(b"\n", 0, zero):
+            raise UsageError(f"{path}, row {row + 1} holds a NUL character (byte 0). Remove it.")
         raise UsageError(f"{path} is not CSV, JSON Lines or Parquet. For text, give its encoding=.")
-    return text if b"\n" in text else text.replace(b"\r", b"\n")
-
-
-def read_chunks(path: Path, encoding: str | None) -> Iterator[bytes]:
-    """`read_text` in pieces. ASCII in short lines is the same in any encoding, so it streams."""
-    done, size = 0, 0 if encoding else MAX_LINE_BYTES // 2
-    with opened(path) as stream:
-        while b"\n" in (chunk := stream.read(size)) and chunk.isascii() and b"\0" not in chunk:
-            done += len(chunk)
-            yield chunk
-    if encoding or chunk:
-        text = read_text(path, encoding)
-        yield from (text[at : at + MAX_LINE_BYTES] for at in range(done, len(text), MAX_LINE_BYTES))
+    return text
 
 
 def _only_member(path: Path) -> IO[bytes]:

@@ -16,6 +16,9 @@ _FLAG_WORDS, _FLAGS = pa.array(FLAG_WORDS.keys()), pa.array(FLAG_WORDS.values())
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 # Also numbers with units, signs or separators that are not read: they must not become categories.
 _MEANT_AS_NUMBER = r"^[-+($€£'\s]*[.,]?\d[\d.,'\s\x{a0}\x{202f}]*(e[-+]?\d+)?[-%)$€£\s\x{a0}]*$"
+# Text that begins with a tag in brackets, such as "[2024] spring", or is one word in brackets.
+_TAGGED = r"""^[\[{]([^\[\]{}"',]*[\]}]\s*\S|\pL[\pL\d _-]*[\]}]$)"""
+_ONE_KEYWORD = r"(?i)^\[((true|false|null|none|nan|inf)\s*)+\]$"
 _log = logging.getLogger("tfrl")
 
 
@@ -40,8 +43,10 @@ def decoded(column: Column) -> Column:
     nested = to_mask(pc.or_(pc.starts_with(cells, "["), pc.starts_with(cells, "{")))
     if column.is_literal or not nested.any():
         return column.holding(cells)
+    tagged = pc.match_substring_regex(cells, _TAGGED)
+    nested = nested & ~to_mask(pc.and_not(tagged, pc.match_substring_regex(cells, _ONE_KEYWORD)))
     absent = to_mask(pc.is_in(pc.utf8_lower(cells), _MISSING)) | to_mask(pc.is_null(cells))
-    if 2 * nested.sum() < (~absent).sum():
+    if not nested.any() or 2 * nested.sum() < (~absent).sum():
         return column.holding(cells)
     column.refuse(~nested & ~absent, "is not a list or map, as the rest of the column is")
     shortened = to_mask(pc.match_substring_regex(cells, r"[\d.\]][,\s]+\.\.\.[,\s]"))
@@ -50,7 +55,7 @@ def decoded(column: Column) -> Column:
         absent, "null", pc.replace_substring_regex(cells, r"[\r\n]", " ")
     ).to_pylist()
     lines = "".join(f'{{"cell":{text}}}\n' for text in texts).encode()
-    return column.holding(parse_lines(column.name, [lines], column.locate, load_cell).rows["cell"])
+    return column.holding(parse_lines(column.name, lines, column.locate, load_cell).rows["cell"])
 
 
 def holds_numbers(column: Column) -> bool:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 from pathlib import Path
 from typing import NamedTuple
@@ -9,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrl.decoding import decode
+from tfrl.delimited import SAMPLE_LINES, find_header
 from tfrl.errors import StorageError, UsageError
 
 Columns = dict[str, np.ndarray]
 # A spreadsheet must not run a metric's name as a formula, so such a name is written after a '.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
-_DELIMITERS = ",;\t|"
 
 
 class Sheet(NamedTuple):
@@ -35,24 +36,25 @@ def read_sheet(path: Path) -> Sheet:
     """
     text = _read_text(path)
     is_cut = not text.endswith(("\n", "\r"))
-    header_line = next((line for line in io.StringIO(text, None) if _has_cells(line)), "")
-    if not header_line.endswith("\n"):
+    sample = list(itertools.islice(io.StringIO(text, None), SAMPLE_LINES))
+    found = find_header(sample, lambda names: "step" in names)
+    start, delimiter = (found.line, found.separator) if found else (0, ",")
+    if not sample or not sample[start].endswith("\n"):
         return Sheet([], [], {})
-    # The one after `step` if it can: a user's names for their metrics may hold any of the others.
-    marks = [mark for mark in _DELIMITERS if header_line.startswith(f"step{mark}")]
-    delimiter = max(marks or _DELIMITERS, key=header_line.count)
     reader = csv.reader(io.StringIO(text, None), delimiter=delimiter, skipinitialspace=True)
     try:
         lines = [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
     except csv.Error as error:
         raise UsageError(f"{path}, line {reader.line_num}: {error}.") from None
-    (number, header), *body = lines
+    if not lines:
+        return Sheet([], [], {})
+    (number, header), *body = (line for line in lines if line[0] > start)
     names = [name.strip().removeprefix("'") for name in header]
     named = [name for name in names if name]
     if "step" not in names or len(set(named)) < len(named):
         raise UsageError(
             f"{path}, line {number}: expected distinct column names with 'step' among them, "
-            f"got {header_line.strip()[:80]!r}."
+            f"got {delimiter.join(header)[:80]!r}."
         )
     if is_cut and body and body[-1][0] == reader.line_num:
         number, row = body.pop()
@@ -80,10 +82,6 @@ def _read_text(path: Path) -> str:
         return first
     lines = io.StringIO(text, None)
     return "".join(line for line in lines if "\0" not in line)
-
-
-def _has_cells(line: str) -> bool:
-    return bool(line.strip(f'{_DELIMITERS} "\n'))
 
 
 def _is_notes(body: list[tuple[int, list[str]]], column: int) -> bool:
