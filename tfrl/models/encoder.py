@@ -92,7 +92,7 @@ class ObservationEncoder:
         self.normalizers = {
             leaf.name: Normalizer(leaf.shape[leaf.item_axes :], name=f"{leaf.name}_normalizer")
             for leaf in leaves
-            if leaf.is_box and not (leaf.kind or leaf.shows_image or self._is_mask(leaf))
+            if leaf.is_measured and not self._is_mask(leaf)
         }
         self.embeddings = {
             leaf.name: Embedding(leaf, None if seed is None else seed + index)

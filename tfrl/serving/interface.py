@@ -135,7 +135,7 @@ class SpacesInterface(Interface):
         return self.spaces.action_layout.unflatten(parts)
 
     def _observation(self, obs: Any, candidates: Any) -> tuple[Arrays, bool]:
-        if self.encoder and (named := self._named_rows(obs)):
+        if self.encoder and (named := self.named_rows(obs)):
             rows, is_single = named
             arrays, _ = self._checked(self.encoder(rows))
             if self.offered and candidates is None and all(CANDIDATES in row for row in rows):
@@ -155,7 +155,7 @@ class SpacesInterface(Interface):
             arrays |= self._candidates([candidates] if is_single else candidates)
         return arrays, is_single
 
-    def _named_rows(self, obs: Any) -> tuple[list[Any], bool] | None:
+    def named_rows(self, obs: Any) -> tuple[list[Any], bool] | None:
         """The rows of named features in `obs`, and whether it is one; `None` if it is arrays."""
         if hasattr(obs, "columns"):
             return obs.to_dict("records"), False

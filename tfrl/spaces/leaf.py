@@ -61,6 +61,11 @@ class Leaf:
         """Whether the network gets it as an image."""
         return self.kind == "image" or (self.is_image and not self.kind and not self.item_axes)
 
+    @property
+    def is_measured(self) -> bool:
+        """Whether it holds quantities in some unit, which a model normalises."""
+        return self.is_box and self.kind in (None, "flat") and not self.shows_image
+
     @functools.cached_property
     def holds_codes(self) -> bool:
         """Whether its values are whole numbers within `start` and `counts`."""
