@@ -64,7 +64,7 @@ class DiscreteSAC(MaxEntropyAgent[SACConfig, ActorCriticModel]):
         next_value = _soft_value(next_policy, next_q, temperature)
         with tf.GradientTape() as tape:
             q = model.each_critic(sample.observation, training=True)
-            taken = select(q, sample.action)
+            taken = select(q, sample.action[None])
         metrics, error = self.descend_td_error(tape, taken, sample, next_value, knobs)
         self.target.follow(self.config.tau)
 
