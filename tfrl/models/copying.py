@@ -1,4 +1,4 @@
-"""A second torso like the user's, for a critic: the same weights, and shown to compute the same."""
+"""Copies a user's torso for a critic, and checks that the copy computes the same."""
 
 import inspect
 import numbers
@@ -16,12 +16,12 @@ from tfrl.models.sublayers import sublayers
 from tfrl.programs.tracing import added_losses
 
 _PLAIN_VALUES = (numbers.Number, str, np.ndarray)
-# Keras's own record of a layer, which a copy makes for itself.
+# Attributes that Keras sets by itself on the copy.
 _BOOKKEEPING = ("name", "built", "build", "lora_enabled")
 
 
 def copy_architecture(layer: keras.Layer) -> keras.Layer:
-    """A layer like `layer`, for `copy_state` to fill. Its classes need not be registered."""
+    """An unbuilt copy of `layer`, for `copy_state` to fill. Its classes need not be registered."""
     try:
         with keras.saving.custom_object_scope(_custom_objects(layer)), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Keras warns of lambdas, which no file will hold here.
@@ -34,7 +34,7 @@ def copy_architecture(layer: keras.Layer) -> keras.Layer:
 
 
 def copy_state(layer: keras.Layer, copy: keras.Layer, inputs: Any) -> None:
-    """Gives `copy` all that the built `layer` holds; refuses unless both agree on `inputs`."""
+    """Copies the weights and other state of `layer`; refuses unless both then agree on `inputs`."""
     try:
         write_adapted_state(copy, read_layer_state(layer))
         copy(inputs, training=False)
@@ -131,7 +131,7 @@ def _custom_objects(layer: keras.Layer) -> dict[str, Any]:
 
 
 def _plain_attributes(layer: keras.Layer) -> dict[str, Any]:
-    """A config may leave these out, and they may have changed since the layer was made."""
+    """Public numbers, strings, arrays and functions, which `get_config` may omit or give stale."""
     return {
         name: value
         for name, value in vars(layer).items()

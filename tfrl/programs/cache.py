@@ -1,7 +1,7 @@
 """Keeps compiled programs in a folder of the user's, for later processes. No TensorFlow.
 
-XLA would run a damaged file's machine code. So it sees only a private folder, and an entry is
-unpacked into that from a zip, whose checksums verify it.
+XLA would run a damaged file's machine code. So entries are zip files, whose checksums verify them,
+and each is unpacked into a private temporary folder, which is the only one that XLA reads.
 """
 
 import atexit
@@ -46,7 +46,7 @@ _LOCK = threading.Lock()
 
 
 def turn_off() -> None:
-    """For this process, if it is not on yet, and for those that it starts."""
+    """Keeps the cache off in child processes, and in this one unless it is already on."""
     os.environ[FOLDER_VARIABLE] = ""
 
 
@@ -54,7 +54,7 @@ def turn_on() -> None:
     """Call it before TensorFlow loads. It gives way to a cache in the user's `TF_XLA_FLAGS`."""
     global _folders
     shared = os.environ.get(FOLDER_VARIABLE, platformdirs.user_cache_dir("tfrl"))
-    # A parent's private folder is not this process's to use.
+    # Drop the flag inherited from a parent: each process needs its own private folder.
     flags = re.sub(rf' {_XLA_FLAG}="[^"]*{_PRIVATE}[^"]*"', "", os.environ.get("TF_XLA_FLAGS", ""))
     if _folders or not shared or _XLA_FLAG in flags:
         return
