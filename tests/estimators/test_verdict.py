@@ -1,14 +1,16 @@
 """The gain and the verdict, on logs whose policies have known values."""
 
+import dataclasses
 import tracemalloc
 
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
 
 import tfrl
 from benchmarks.small_mdp import SmallMdp
-from tfrl.estimators.suspects import find_ids, find_leaks
+from tfrl.estimators.suspects import find_ids, find_leaks, suspect_warnings
 
 QUICK = {"resamples": 200, "folds": 3}
 
@@ -97,8 +99,8 @@ def test_an_honest_feature_that_explains_the_reward_does_not_block_the_verdict()
     log = offers()
     log["basket"] = np.random.default_rng(1).lognormal(0, 0.7, len(log))
     result = tfrl.ope(log.assign(reward=log.basket * (1 + 0.4 * log.action)), always(1), **QUICK)
-    assert "'basket' alone explains" in result.warnings[0]
-    assert result.verdict == "better"
+    assert list(find_leaks(tfrl.read_log(log.assign(reward=log.basket)))) == ["basket"]
+    assert (result.verdict, result.warnings) == ("better", ())
 
 
 def test_ids_and_leaks_of_every_kind_are_found_and_ordinary_features_are_not():
@@ -125,12 +127,15 @@ def test_ids_and_leaks_of_every_kind_are_found_and_ordinary_features_are_not():
     }
     read = tfrl.read_log(log.assign(**ids, **leaks, **ordinary))
     assert (find_ids(read), list(find_leaks(read))) == (list(ids), list(leaks))
+    assert len(list(suspect_warnings(read, find_leaks(read)))) == len(ids) + len(leaks)
 
 
 def test_an_episode_s_total_on_each_of_its_rows_is_a_leak():
     log = offers().assign(episode=np.arange(3000) // 10)
     log["lifetime"] = log.groupby("episode").reward.transform("sum")
-    assert list(find_leaks(tfrl.read_log(log))) == ["lifetime"]
+    read = tfrl.read_log(log)
+    (warning,) = suspect_warnings(read, find_leaks(read))
+    assert "ignore=lifetime" in warning
 
 
 def test_two_policies_are_compared_on_the_same_resamples():
@@ -217,3 +222,48 @@ def test_steps_that_are_not_joined_into_episodes_give_no_verdict_on_returns():
     log = offers().assign(next_kind=0, terminated=False, episode=range(3000))
     assert "not joined into episodes" in tfrl.ope(log, always(1), **QUICK).reason
     assert tfrl.ope(log, always(1), gamma=0, **QUICK).verdict == "better"
+
+
+def pendulum():
+    env, rows = gymnasium.make("Pendulum-v1"), []
+    env.action_space.seed(0)
+    for episode in range(10):
+        observation, _ = env.reset(seed=episode)
+        for _ in range(200):
+            row = {"episode": episode, "obs": observation, "action": env.action_space.sample()}
+            observation, row["reward"], *_ = env.step(row["action"])
+            rows.append(row)
+    return rows
+
+
+def thermostat(episodes, steps):
+    rng, rows = np.random.default_rng(0), []
+    for episode in range(episodes):
+        degrees = rng.uniform(10, 30)
+        for _ in range(steps):
+            heats = int(rng.random() < (0.8 if degrees < 21 else 0.2))
+            row = {"episode": episode, "degrees": degrees, "action": heats}
+            degrees += heats - 0.5 + rng.normal(0, 0.1)
+            rows.append(row | {"reward": -abs(row["degrees"] - 21) - 0.1 * heats})
+    return pd.DataFrame(rows)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pendulum,
+        lambda: thermostat(20, 48),
+        lambda: thermostat(300, 6),
+        lambda: thermostat(20, 48).drop(columns="episode"),
+    ],
+)
+def test_a_state_that_sets_the_reward_is_not_called_a_leak(make):
+    log = tfrl.read_log(make())
+    assert find_leaks(log) and not list(suspect_warnings(log, find_leaks(log)))
+
+
+def test_a_log_that_says_it_can_give_no_verdict_gives_none():
+    log = dataclasses.replace(tfrl.read_log(offers()), no_verdict="rewards are missing")
+    result = tfrl.ope(log, always(1), **QUICK)
+    assert result.gain.low > 0
+    assert (result.verdict, result.reason) == ("unknown", "Rewards are missing.")

@@ -27,6 +27,8 @@ class Doubt:
 def doubts_about_episodes(log: Log) -> Iterator[Doubt]:
     """Whether the log shows what the logging policy earns."""
     lengths = log.lengths
+    if log.no_verdict:
+        yield Doubt(f"The estimates may be wrong: {log.no_verdict}.", log.no_verdict)
     if len(lengths) < MIN_EPISODES:
         yield Doubt(
             f"With only {len(lengths)} episodes, the intervals are likely to be too narrow.",
