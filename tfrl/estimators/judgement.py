@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -71,16 +71,7 @@ def compare_played(played: EvaluationResult, log: Log, config: OpeConfig) -> Ope
         return np.array([returns.mean(), *resampled])
 
     own, logged = means(played.returns), means(log.returns)
-    doubts, longest = list(doubts_about_episodes(log)), log.lengths.max()
-    was_cut = longest == 1 or (log.truncated & (log.step == longest - 1)).any()
-    if was_cut and played.lengths.max() > longest:
-        doubts.append(
-            Doubt(
-                f"The logged episodes were cut at {longest:,} steps, but the played ones last up "
-                f"to {played.lengths.max():,}. Give the environment the log's time limit.",
-                "the environment's episodes may last longer than the log's",
-            )
-        )
+    doubts = [*doubts_about_episodes(log), *_other_horizon(played, log)]
     gain = Estimate.from_samples(own - logged, config.confidence)
     verdict, reason = verdict_of(gain, doubts, log.returns)
     return OpeResult(
@@ -97,3 +88,22 @@ def compare_played(played: EvaluationResult, log: Log, config: OpeConfig) -> Ope
         verdict=verdict,
         reason=reason,
     )
+
+
+def _other_horizon(played: EvaluationResult, log: Log) -> Iterator[Doubt]:
+    """Returns do not compare if one side has a time limit that the other outlasts."""
+    sides = [
+        (log.lengths, log.truncated[np.cumsum(log.lengths) - 1]),
+        (played.lengths, played.truncated),
+    ]
+    (short, cut), (long, _) = sorted(sides, key=lambda side: side[0].max())
+    is_limited = cut is not None and cut[short == short.max()].any()
+    # A limit may also be flagged as a true end. Then all episodes have one length.
+    is_limited |= log.lengths.max() == 1 or (np.ptp(short) == 0 and np.ptp(long) == 0)
+    if is_limited and short.max() < long.max():
+        yield Doubt(
+            f"The logged episodes last up to {log.lengths.max():,} steps, and the played ones up "
+            f"to {played.lengths.max():,}. Give the environment the log's time limit.",
+            "the played and the logged episodes have different time limits, so their returns are "
+            "not comparable",
+        )

@@ -31,6 +31,8 @@ class EvaluationResult:
     info: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     # What a language model wrote, as JSON objects for the run's folder of samples.
     samples: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    # Whether a time limit cut each episode, where that is known.
+    truncated: np.ndarray | None = None
 
     @property
     def mean(self) -> float:
@@ -108,8 +110,9 @@ class Evaluator:
             self._play(self._seed + first, min(width, self._episodes - first), rng)
             for first in range(0, self._episodes, width)
         ]
-        returns, lengths = (np.concatenate(parts) for parts in zip(*waves, strict=True))
-        return EvaluationResult(returns, lengths, info=self._infos.arrays(self._episodes))
+        returns, lengths, ended = (np.concatenate(parts) for parts in zip(*waves, strict=True))
+        info = self._infos.arrays(self._episodes)
+        return EvaluationResult(returns, lengths, info=info, truncated=~ended)
 
     def _step(self, output: Mapping[str, np.ndarray], active: np.ndarray) -> None:
         self.envs.step([output[name] for name in self.envs.spaces.action_layout.names], active)
@@ -119,7 +122,7 @@ class Evaluator:
         envs.reset(seed)
         active = np.arange(envs.num_envs) < count
         returns, lengths = np.zeros(envs.num_envs), np.zeros(envs.num_envs, np.int64)
-        size = self._model.state_size
+        ended, size = np.zeros(envs.num_envs, bool), self._model.state_size
         state = [np.zeros((envs.num_envs, size), np.float32)] if size else []
         inputs = [*arrays.observation, *[arrays.mask] * spaces.masked]
         observation = [[part[None] for part in arrays.observation]]
@@ -138,6 +141,7 @@ class Evaluator:
             returns += np.where(active, arrays.reward, 0.0)
             lengths += active
             infos.update((index, info) for index, info in envs.take_infos() if active[index])
+            ended |= active & arrays.terminated
             active &= ~(arrays.terminated | arrays.truncated)
         if active.any():
             logging.getLogger("tfrl").warning(
@@ -146,4 +150,4 @@ class Evaluator:
             )
         for index in sorted(infos):
             self._infos.add(seed - self._seed + index, infos[index])
-        return returns[:count], lengths[:count]
+        return returns[:count], lengths[:count], ended[:count]
