@@ -61,6 +61,17 @@ def test_a_run_is_scored_with_its_own_backend(backend, env, kwargs, length, tmp_
         assert_short_error(call(record, capfd, tmp_path, f"--env={env}"), "cannot draw itself")
 
 
+def test_given_env_kwargs_go_on_top_of_the_stored_ones(run_dir, capfd):
+    def scored(env_kwargs):
+        flags = [f"--env_kwargs={json.dumps(env_kwargs)}", "--max_steps=9", "--episodes=1"]
+        return json.loads(call(evaluate, capfd, run_dir, *flags, "--json")[1])
+
+    both = {"episodes": 1, "env_kwargs": LIMIT | {"g": 1.0}}
+    expected = tfrl.evaluate(tfrl.load(run_dir), "Pendulum-v1", **both).mean
+    assert scored({"g": 1.0})["mean_return"] == pytest.approx(expected)
+    assert [scored(given)["lengths"] for given in ({"max_episode_steps": 7}, {})] == [[7], [9]]
+
+
 def test_max_steps_cuts_episodes(run_dir, capfd):
     _, out, _ = call(evaluate, capfd, run_dir, "--max_steps=2", "--episodes=1", "--json")
     assert json.loads(out)["lengths"] == [2]

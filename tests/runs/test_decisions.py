@@ -147,7 +147,7 @@ def test_the_printed_commands_lead_from_episodes_to_the_true_gain(capfd):
     assert as_bandit.gain.high < 0
     assert as_bandit.verdict == "unknown" and "one-step decisions" in as_bandit.reason
     again = tfrl.ope("log.csv", agent, **quick)
-    assert again.verdict == "better" and "this very log" in again.warnings[0]
+    assert again.verdict == "unknown" and "learned from every episode" in again.reason
     with pytest.raises(tfrl.UsageError, match=r"tfrl\.load"):
         tfrl.ope("NEWER_LOG", tfrl.Policy.from_agent(agent))
 
@@ -172,8 +172,8 @@ def test_a_policy_that_learned_a_log_s_noise_is_not_called_better_on_it(caplog):
     assert (run.judgement.verdict, run.judgement.episodes) == ("unknown", 100)
     assert run.judgement.conclusion() in caplog.messages
     result = tfrl.ope(log, run.agent, resamples=100, folds=3)
-    assert result.gain.low > 0
-    assert result.verdict == "unknown" and "no held-out episodes confirm" in result.reason
+    assert result.estimates["dr"].low > result.logged.high
+    assert result.verdict == "unknown" and "learned from every episode" in result.reason
 
 
 @pytest.mark.parametrize(
@@ -207,9 +207,47 @@ def test_with_an_environment_the_gain_is_that_of_played_episodes():
     assert run.judgement.verdict == "worse"
     assert run.judgement.gain.value == pytest.approx(played - 50, abs=0.2 * played)
 
-    longer = EvaluationResult(np.full(30, 500.0), np.full(30, 500))
-    cut = compare_played(longer, tfrl.read_log(log, time_limit=50), OpeConfig())
-    assert cut.verdict == "unknown" and "longer than the log's" in cut.reason
+
+@pytest.mark.parametrize(
+    ("logged", "log_is_cut", "played", "play_is_cut", "verdict"),
+    [
+        ([96, 96], True, [48, 48], True, "unknown"),
+        ([96, 96], False, [48, 48], False, "unknown"),
+        ([96, 70], False, [48, 20], True, "unknown"),
+        ([48, 40], True, [96, 20], False, "unknown"),
+        ([96, 96], True, [96, 20], True, "better"),
+        ([96, 96], True, [48, 20], False, "better"),
+        ([96, 70], False, [48, 48], False, "better"),
+    ],
+)
+def test_returns_under_different_time_limits_are_not_compared(
+    logged, log_is_cut, played, play_is_cut, verdict
+):
+    """Each step costs 1, so shorter episodes look better."""
+    logged, played = np.tile(logged, 20), np.tile(played, 20)
+    episode = np.repeat(np.arange(40), logged)
+    ends = np.diff(episode, append=-1) != 0
+    cut = ends & log_is_cut & (logged == logged.max())[episode]
+    log = {"episode": episode, "action": episode % 2, "reward": -np.ones(len(episode))}
+    log = tfrl.read_log(log | {"terminated": ends & ~cut, "truncated": cut})
+    result = EvaluationResult(
+        -1.0 * played, played, truncated=play_is_cut & (played == played.max())
+    )
+    judgement = compare_played(result, log, OpeConfig(resamples=50))
+    assert judgement.verdict == verdict
+    assert ("not comparable" in judgement.reason) == (verdict == "unknown")
+
+
+def test_a_clone_is_not_better_for_playing_shorter_episodes_of_costs():
+    log = {"episode": np.arange(2880) // 96, "state": np.zeros((2880, 2))}
+    log |= {"action": np.arange(2880) % 3, "reward": -np.ones(2880)}
+    short = {"env_kwargs": {"max_episode_steps": 4}, "eval_episodes": 2}
+    judgement = tfrl.train("bc", "MountainCar-v0", data=log, **short, **UNTRAINED).judgement
+    assert judgement.gain.value == 92
+    assert judgement.verdict == "unknown" and "not comparable" in judgement.reason
+    for env, cut in (("MountainCar-v0", True), ("CartPole-v1", False)):
+        agent = tfrl.DQN(tfrl.make_env(env).spaces, hidden=(4,), run_eagerly=True)
+        assert tfrl.evaluate(agent, env, episodes=1).truncated.tolist() == [cut]
 
 
 def test_starting_from_a_converged_run_keeps_its_values(tmp_path):

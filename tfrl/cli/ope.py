@@ -3,7 +3,8 @@
 Usage: tfrl ope --data=LOG --policy=RUN [--baseline=OTHER_RUN] [--json]
        tfrl ope --data=LOG --policy=uniform|column:NAME [--columns=action=item_id,reward=click]
 
-The log is read as the run's own log was, unless flags say otherwise.
+The log is read as the run's own log was, unless flags say otherwise. Episodes that the run
+learned from are left out.
 """
 
 import shlex
@@ -27,6 +28,15 @@ flags.DEFINE_string("policy", None, f"The policy to judge: {_POLICIES}.", flag_v
 flags.DEFINE_string(
     "baseline", None, "A policy to compare with, in place of the logging one.", flag_values=FLAGS
 )
+flags.DEFINE_multi_string(
+    "learned_from",
+    None,
+    "A log that a run of an earlier release learned from, to leave its rows out. Repeatable.",
+    flag_values=FLAGS,
+)
+flags.DEFINE_boolean(
+    "fresh", False, "The log was recorded after training, if tfrl cannot tell.", flag_values=FLAGS
+)
 flags.DEFINE_boolean("json", False, "Print one JSON object.", flag_values=FLAGS)
 common.define_policy(FLAGS)
 define_settings(FLAGS, {"": LogConfig})
@@ -41,6 +51,7 @@ def _ope(arguments: list[str]) -> None:
     with binary.json_output(FLAGS.json) as output:
         policy, baseline = _policy("policy"), FLAGS.baseline and _policy("baseline")
         settings = reading.to_dict() | config.to_dict()
+        settings |= {"learned_from": FLAGS.learned_from, "fresh": FLAGS.fresh}
         result = tfrl.ope(FLAGS.data, policy, baseline=baseline or None, **settings)
         if not FLAGS.json:
             print(result)

@@ -1,30 +1,36 @@
 """`ope`: from whatever a user hands in as a log and as policies, to estimates and a verdict."""
 
-import dataclasses
 import functools
 import logging
-import os
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfrl.configs.ope import LogConfig, OpeConfig
 from tfrl.errors import UsageError
-from tfrl.estimators.diagnostics import Doubt
 from tfrl.estimators.estimate import estimate
+from tfrl.estimators.learned_rows import LearnedRows
 from tfrl.estimators.policies import Policy, uniform
 from tfrl.estimators.reading import OwnLog, arguments_for, differences, without_ignored
 from tfrl.estimators.result import OpeResult
+from tfrl.estimators.unseen import LearnedLog, judge_unseen, learned_logs
 from tfrl.logs import Log, read_log
-from tfrl.logs.fingerprint import fingerprint
 from tfrl.logs.spaces import in_listed_order
-from tfrl.origins import origin_of
 
 COLUMN = "column:"
 
 
-def ope(data: Any, policy: Any, *, baseline: Any = None, **settings: Any) -> OpeResult:
+def ope(
+    data: Any,
+    policy: Any,
+    *,
+    baseline: Any = None,
+    learned_from: Any = None,
+    fresh: bool = False,
+    **settings: Any,
+) -> OpeResult:
     """Estimates what `policy` would earn, from episodes of another policy, and if that is more.
+
+    Episodes that an agent or its ancestors learned from are left out.
 
     Args:
         data: A `Log`, or anything that `read_log` reads. It is read as the policy's own log was.
@@ -37,6 +43,9 @@ def ope(data: Any, policy: Any, *, baseline: Any = None, **settings: Any) -> Ope
             - a function from raw states `[n, F]` and the actions on offer `[n, K]` (-1 for none)
               to probabilities `[n, K]`, or to continuous actions `[n, A]`.
         baseline: A second policy to compare with, in place of the one that wrote the log.
+        learned_from: The log, or a list of all logs, of an agent that does not know its own rows:
+            one of an earlier release, from a `.keras` file, or trained by hand.
+        fresh: Says that `data` was recorded after training, where tfrl cannot tell.
         **settings: Fields of `OpeConfig`, such as `gamma`, `confidence` and `seed`; and arguments
             of `read_log`, such as `columns`, which win over those of the policy's own log.
 
@@ -62,7 +71,6 @@ def ope(data: Any, policy: Any, *, baseline: Any = None, **settings: Any) -> Ope
         reading = arguments_for(own_logs, reading, columns)
         log = read_log(data, **reading)
         logging.getLogger("tfrl").info("%s", log)
-    digest = fingerprint(log)
     for item in given:
         log = in_listed_order(log, getattr(getattr(item, "model", item), "spaces", None))
     target, *other = (_as_policy(item, log, data, reading, config) for item in given)
@@ -70,35 +78,31 @@ def ope(data: Any, policy: Any, *, baseline: Any = None, **settings: Any) -> Ope
     judge = functools.partial(
         estimate, policy=target, config=config, baseline=other[0] if other else None
     )
-    origin = origin_of(policy)
-    if origin.get("log", {}).get("fingerprint") == digest:
-        return _on_its_training_log(judge, log, origin, doubts)
-    if isinstance(data, str | os.PathLike) and _is_training_path(Path(data), origin):
-        text = f"The policy learned from {data}. On rows that it held then, the gain is optimistic."
-        doubts.append(Doubt(text))
-    return judge(log, doubts=doubts)
+    models = [model for item in given if (model := _model(item)) is not None]
+    earlier = _earlier_logs(learned_from, reading or arguments_for(own_logs, {}, []))
+    if earlier and not models:
+        raise UsageError("learned_from needs an agent. For another policy, take those rows out.")
+    learned = [(one, model.spaces) for model in models for one in _learned_by(model, earlier)]
+    return judge_unseen(judge, log, learned, doubts=doubts, fresh=fresh)
 
 
-def _is_training_path(path: Path, origin: Mapping[str, Any]) -> bool:
-    stored = origin.get("log", {}).get("reading", {}).get("data")
-    return stored is not None and Path(stored).resolve() == path.expanduser().resolve()
+def _earlier_logs(sources: Any, reading: Mapping[str, Any]) -> list[Log]:
+    if not isinstance(sources, list | tuple) or (sources and isinstance(sources[0], Mapping)):
+        sources = [] if sources is None else [sources]
+    return [item if isinstance(item, Log) else read_log(item, **reading) for item in sources]
 
 
-def _on_its_training_log(
-    judge: Callable[..., OpeResult], log: Log, origin: Mapping[str, Any], doubts: list[Doubt]
-) -> OpeResult:
-    """A policy that fits a log's noise gains on it, so its held-out episodes must say so too."""
-    warning = "The policy learned from this very log, so the gain is optimistic. Use a newer log."
-    result = judge(log, doubts=[*doubts, Doubt(warning)])
-    if result.verdict != "better":
-        return result
-    share = origin["log"]["reading"]["held_out"]
-    if share and origin["run"]["eval_every"] and not origin["has_env"]:
-        _, held_out = log.split(share, seed=origin["seed"])
-        if judge(held_out, whole=log).verdict == "better":
-            return result
-    reason = "The policy learned from this log, and no held-out episodes confirm the gain."
-    return dataclasses.replace(result, verdict="unknown", reason=reason)
+def _learned_by(model: Any, given: Sequence[Log]) -> list[LearnedLog]:
+    """The logs that were `given` stand in for those whose rows the model does not know."""
+    logs = learned_logs(model)
+    logs = [LearnedLog(None)] if logs is None else logs
+    named = [LearnedLog(LearnedRows.of(log, model.spaces)) for log in given]
+    return [log for log in logs if log.rows or not named] + named
+
+
+def _model(policy: Any) -> Any:
+    model = getattr(policy, "model", policy)
+    return model if hasattr(model, "action_value") and not hasattr(policy, "manifest") else None
 
 
 def _column_name(policy: Any) -> str | None:
@@ -122,7 +126,7 @@ def _as_policy(
         return from_array(log, policy, by_transition=isinstance(data, Log))
     if hasattr(policy, "manifest"):
         raise UsageError("ope takes no tfrl.Policy. Give the agent behind it: tfrl.load(run_dir).")
-    if hasattr(model := getattr(policy, "model", policy), "action_value"):
+    if (model := _model(policy)) is not None:
         from tfrl.estimators.agent_policy import ModelPolicy
 
         return ModelPolicy(model, log, stochastic=not config.deterministic)

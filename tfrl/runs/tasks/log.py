@@ -8,16 +8,18 @@ from tfrl.agents.base import Agent
 from tfrl.configs.encode import read_encode
 from tfrl.configs.ope import OpeConfig
 from tfrl.estimators.agent_policy import ModelPolicy
-from tfrl.estimators.diagnostics import MIN_EPISODES, Doubt
+from tfrl.estimators.diagnostics import MIN_EPISODES
 from tfrl.estimators.estimate import estimate
 from tfrl.estimators.held_out import HeldOutEvaluator, HeldOutSelection
 from tfrl.estimators.judgement import FinalJudgement, compare_played
 from tfrl.estimators.result import OpeResult
 from tfrl.estimators.suspects import find_leaks, suspect_warnings
+from tfrl.estimators.unseen import judge_unseen
 from tfrl.logs import Log
 from tfrl.logs.fingerprint import fingerprint
 from tfrl.logs.spaces import in_listed_order, recorded_spaces, spaces_for
 from tfrl.logs.view import fitting_part
+from tfrl.runs.learned_rows import remember_rows
 from tfrl.runs.tasks.base import Judge, Task
 from tfrl.runs.tasks.evaluation_envs import evaluation_envs
 from tfrl.runs.tasks.reading import read_training_log, with_reading
@@ -66,6 +68,8 @@ class LogTask(Task):
         return spaces
 
     def collector(self, learner: Agent[Any, Any]) -> LogCollector:
+        held_out = len(self._log) - len(self._training)
+        self._earlier_logs = remember_rows(learner, "log", self._log, held_out)
         return LogCollector(learner, self._training)
 
     def judge(self, learner: Agent[Any, Any]) -> Judge:
@@ -88,12 +92,10 @@ class LogTask(Task):
 
     def _judge_held_out(self, learner: Agent[Any, Any], config: OpeConfig) -> OpeResult:
         assert self._held_out is not None
-        doubts = []
-        if self.plan.init_from is not None:
-            text = "If the run in init_from learned from these episodes, the gain is optimistic."
-            doubts.append(Doubt(text))
         policy = ModelPolicy(learner.model, self._log)
-        return estimate(self._held_out, policy, config, whole=self._log, doubts=doubts)
+        judge = functools.partial(estimate, policy=policy, config=config, whole=self._log)
+        learned = [(log, learner.spaces) for log in self._earlier_logs]
+        return judge_unseen(judge, self._log, learned, among=self._held_out)
 
     def _judge_played(self, learner: Agent[Any, Any], config: OpeConfig) -> OpeResult:
         """Plays other episodes than those that picked the best policy."""
