@@ -76,7 +76,7 @@ def _layers_with_hooks(model: keras.Layer) -> Iterator[tuple[str, keras.Layer]]:
 
 
 def _overrides(layer: keras.Layer, hook: str) -> bool:
-    method = getattr(type(layer), hook, None)
+    method: Any = getattr(type(layer), hook, None)
     if method is getattr(keras.Layer, hook, None):
         return False
     # Those hooks serve quantised and LoRA weights only, and loading through them erases LoRA's.
