@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 import tfrl
@@ -75,3 +76,16 @@ def test_the_best_policy_is_scored_again_on_a_changed_log(tmp_path):
     changed = {"data": rows(1), "accept_changed_data": True, "progress": False}
     run = tfrl.train(run_dir=tmp_path, resume=True, updates=4, **changed)
     assert run.trainer.best_score == pytest.approx(1, rel=0.05)
+
+
+def test_a_clone_of_rllibs_pendulum_gets_the_experts_torque():
+    rows = [
+        {"eps_id": i, "obs": [1, 0, i / 8], "actions": [0.5], "rewards": 0, "dones": True}
+        for i in range(8)
+    ]
+    options = TINY | {"data": rows, "env": "Pendulum-v1", "updates": 60, "learning_rate": 0.03}
+    with pytest.raises(tfrl.UsageError, match="action_scale=normalized"):
+        tfrl.train("bc", **options)
+    agent = tfrl.train("bc", action_scale="normalized", **options).agent
+    torque = agent.model.step(np.float32([[1, 0, 0.5]]), deterministic=True).action
+    assert torque.item() == pytest.approx(1, abs=0.25)

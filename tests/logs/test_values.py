@@ -214,16 +214,6 @@ def test_a_vector_that_printing_shortened_is_refused():
         read_log([{"obs": str(np.arange(2000)), "action": 0, "reward": 0}])
 
 
-@pytest.mark.parametrize("name", ["state", "State", "state_code", "context"])
-def test_a_column_called_state_says_what_it_displaces(name, caplog):
-    columns = {"age": [30, 40], name: ["CA", "NY"], "action": [0, 1], "reward": [0, 1]}
-    read_log(columns)
-    assert f"give columns state={name},age." in caplog.text
-    caplog.clear()
-    assert names(read_log(columns, columns=f"state={name},age")) == [name, "age"]
-    assert not caplog.records
-
-
 @pytest.mark.parametrize("read", [read_log, read_demonstrations])
 def test_a_file_has_one_encoding_which_can_be_given(tmp_path, read, caplog):
     path = tmp_path / "log.csv"

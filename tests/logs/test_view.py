@@ -7,9 +7,11 @@ from gymnasium import spaces as gym
 import tfrl
 from tfrl.estimators.agent_policy import ModelPolicy
 from tfrl.logs.demonstrations import learnable_steps
+from tfrl.logs.description import arguments_like
 from tfrl.logs.native import Header, write_log
 from tfrl.logs.rows import RowEncoder
 from tfrl.logs.spaces import spaces_for
+from tfrl.logs.view import LogView
 from tfrl.spaces.description import Spaces
 
 ONE, TWO = gym.Box(-99, 99, (1,)), gym.Box(-99, 99, (2,))
@@ -37,16 +39,26 @@ def first(arrays):
         {"my/speed": 1, "goal_1": 3, "goal_0": 2, "myDesiredGoalX": 4, "myDesiredGoalY": 5},
         {"observation": {"speed": 1, "goal": {"x": 2, "y": 3}, "desired_goal": {"x": 4, "y": 5}}},
         {"goal_speed": 2, "speed": 1, "goal_angle": 3, "desired_goal": [4, 5]},
-        {"speed": 1, "aim": [4, 5], "place": [2, 3]},
+        {"speed": 1, "goal": [2, 3], "aim": [4, 5]},
+        {"obs_0": 4, "obs_1": 5, "obs_2": 2, "obs_3": 3, "obs_4": 1},
         {"observation": [4, 5, 2, 3, 1]},
     ],
 )
-def test_columns_find_their_keys_and_the_rest_fill_sorted_ones(state, is_fitted, caplog):
+def test_columns_find_their_keys_and_a_list_fills_sorted_ones(state, is_fitted):
     log, spaces = log_of(state), Spaces(FLIGHT, gym.Discrete(2))
     if is_fitted:
         spaces = spaces_for(log, parametric=False, known=spaces)
     assert first(learnable_steps(log, spaces).observation) == EXPECTED
-    assert ("aim.0, aim.1, place.0, place.1 do not match" in caplog.text) == ("aim" in state)
+
+
+def test_columns_that_could_fill_either_key_are_a_question():
+    state, spaces = {"speed": 1, "y": 3, "x": 2, "place": [4, 5]}, Spaces(FLIGHT, gym.Discrete(2))
+    with pytest.raises(tfrl.UsageError, match="keys desired_goal, goal in any order.*key.desired"):
+        learnable_steps(log_of(state), spaces)
+    log = log_of(state, columns="key.goal=x,y")
+    assert first(learnable_steps(log, spaces).observation) == EXPECTED
+    later = log_of(state, **arguments_like(log.reading))
+    assert first(learnable_steps(later, spaces).observation) == EXPECTED
 
 
 def test_a_policy_from_a_plain_list_reads_a_named_log_by_its_keys():
@@ -117,12 +129,42 @@ def test_values_that_whole_numbers_would_change_are_refused(space, wrong, right)
     np.testing.assert_array_equal(np.ravel(kept), np.floor(right))
 
 
-def test_actions_in_other_units_are_named(caplog):
-    log = log_of({"x": 0}, action=[0.5])
-    learnable_steps(log, Spaces(ONE, ONE))
-    assert not caplog.text
-    learnable_steps(log, Spaces(ONE, gym.Box(10, 20, (1,))))
-    assert "clipped in 100% of their values" in caplog.text
+def torques(*actions, episode="episode", **reading):
+    rows = [{episode: i, "x": 0, "action": [a], "reward": 1} for i, a in enumerate(actions)]
+    return tfrl.read_log(rows, **reading)
+
+
+def test_one_action_beyond_the_bounds_is_a_question():
+    spaces = Spaces(ONE, gym.Box(10, 20, (1,)))
+    assert learnable_steps(torques(12.5, 20.001), spaces).action.tolist() == [[-0.5], [1]]
+    with pytest.raises(tfrl.UsageError, match="bounds in 1 of 3 rows.*action_scale=units"):
+        learnable_steps(torques(12.5, 15, 21), spaces)
+    steps = learnable_steps(torques(12.5, 15, 21, action_scale="units"), spaces)
+    assert steps.action.tolist() == [[-0.5], [0], [1]]
+
+
+def test_rllibs_actions_are_a_question_and_can_be_normalized():
+    spaces, log = Spaces(ONE, gym.Box(-2, 2, (1,))), torques(0.5, -1, 0, episode="eps_id")
+    with pytest.raises(tfrl.UsageError, match="RLlib's layout.*action_scale=normalized"):
+        learnable_steps(log, spaces)
+    for clear in (Spaces(ONE, gym.Box(-1, 1, (1,))), spaces_for(log, parametric=False)):
+        assert learnable_steps(log, clear).action[1] == -1
+
+    log = torques(0.5, -1, 1.5, episode="eps_id", action_scale="normalized")
+    # Torques of 1, -2 and 2, in the policy's scale.
+    assert learnable_steps(log, spaces).action.tolist() == [[0.5], [-1], [1]]
+    assert LogView(log, spaces).as_logged(np.array([[1.0]])).tolist() == [[0.5]]
+
+
+def test_a_slate_is_refused_unless_its_numbers_are_choices_or_amounts():
+    with pytest.raises(tfrl.UsageError, match=r"such as \[101, 333, 512\]. A slate"):
+        spaces_for(log_of({"x": 0}, [101, 333, 512]), parametric=False)
+    with pytest.raises(tfrl.UsageError, match="A slate needs a row for each item"):
+        log_of({"x": 0}, ["a", "b"])
+    amounts = log_of({"x": 0}, [101, 333], action_scale="units")
+    assert spaces_for(amounts, parametric=False).action.high.tolist() == [101, 333]
+    steps = learnable_steps(log_of({"x": 0}, [1, 2]), Spaces(ONE, gym.MultiDiscrete([3, 3])))
+    assert steps.action[0].tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("action", [gym.Dict(throttle=ONE, brake=ONE, gear=ONE), None])
@@ -165,16 +207,25 @@ def test_given_next_columns_follow_the_states_that_they_name():
         {"observation": {"x": [7], "action_mask": [1, 0]}},
         {"obs": '{"x": [7], "actionMask": [true, false]}'},
         {"x": 7, "action_mask_0": 1, "action_mask_1": 0},
+        {"obs.x": 7, "obs.action_mask": [1, 0]},
     ],
 )
-def test_a_mask_inside_the_state_is_named(state, caplog):
+def test_a_mask_inside_the_state_applies(state):
     spaces = Spaces(gym.Dict(x=ONE, action_mask=gym.MultiBinary(2)), gym.Discrete(2))
     log = log_of(state)
-    assert "action_mask in the state is read as features" in caplog.text
-    with pytest.raises(tfrl.UsageError, match="Move the action_mask out of the states"):
-        learnable_steps(log, spaces)
+    for one in (log, log_of(state, **arguments_like(log.reading))):
+        steps = learnable_steps(one, spaces)
+        assert first(steps.observation) == {"x": [7], "action_mask": [1, 0]}
+        assert steps.action_mask[0].tolist() == [True, False]
+    assert spaces_for(log, parametric=False).masked
+    assert len(log_of(state, columns="action_mask=").schema.features) == 3
 
-    caplog.clear()
-    steps = learnable_steps(log_of({"x": 7, "action_mask": [1, 0]}), spaces)
-    assert first(steps.observation) == {"x": [7], "action_mask": [1, 0]}
-    assert "action_mask" not in caplog.text
+
+def test_the_next_states_mask_applies_too():
+    def observed(*mask):
+        return {"x": 0, "action_mask": mask}
+
+    row = {"obs": observed(1, 1, 0), "next_obs": observed(0, 0, 1), "action": 0, "reward": 1}
+    log = tfrl.read_log([row])
+    steps = learnable_steps(log, spaces_for(log, parametric=False))
+    assert steps.next_action_mask.tolist() == [[False, False, True]]

@@ -21,6 +21,11 @@ class LogConfig(Config):
     encoding: str | None = setting(
         None, "Encoding of a text log; none reads Unicode, or else Windows-1252 with a warning."
     )
+    action_scale: str | None = setting(
+        None,
+        "Continuous actions are in the space's units, or from -1 to 1; none asks if it is unclear.",
+        choices=("units", "normalized"),
+    )
     missing_reward: str | None = setting(
         None,
         "In a log of tfrl serve, what no reward means; none for what the server was told.",

@@ -61,11 +61,7 @@ def read_actions(
     lists = {
         role: values.list_items(table.column(roles[role][0])) for role in _OFFERS if role in roles
     }
-    masks = {
-        role: values.list_items(table.column(roles[mask][0]))
-        for role, mask in _OFFERS.items()
-        if mask in roles
-    }
+    masks = {role: _mask(table, roles[mask]) for role, mask in _OFFERS.items() if mask in roles}
     following = [values.decoded(table.column(name)) for name in roles.get("next_action", ())]
     described = any(pa.types.is_nested(values.decoded(found).type) for found, _ in lists.values())
     is_map = pa.types.is_struct(action.type) or pa.types.is_map(action.type)
@@ -81,15 +77,16 @@ def read_actions(
     elif is_list(action.type) or not (named or lists or items or words or _is_discrete(action)):
         return _continuous(table, columns)
     else:
-        sized = [lengths for _, lengths in masks.values()]
+        widths = [mask.shape[1] for mask in masks.values()]
         if "action_probabilities" in roles and not lists:
-            sized.append(values.list_items(table.column(roles["action_probabilities"][0]))[1])
-        count = header.action_count or max((int(found.max()) for found in sized), default=0)
+            lengths = values.list_items(table.column(roles["action_probabilities"][0]))[1]
+            widths.append(int(lengths.max()))
+        count = header.action_count or max(widths, default=0)
         numbers = range(header.action_start, header.action_start + count)
         actions = _named(action, following, lists, numbers, items, words, as_text=named)
-    for role, (flags, lengths) in masks.items():
+    for role, mask in masks.items():
         offer = actions.offers.get(role, np.arange(actions.count)[None])
-        allowed = values.padded(values.flags(flags), lengths, False, width=offer.shape[1])
+        allowed = np.pad(mask, ((0, 0), (0, max(offer.shape[1] - mask.shape[1], 0))))
         actions.offers[role] = np.where(allowed[:, : offer.shape[1]], offer, NO_ACTION)
     _find_slots(action, actions)
     return actions
@@ -130,6 +127,14 @@ def read_propensity(table: Table, roles: Roles, actions: Actions) -> np.ndarray 
     return np.minimum(result, 1)
 
 
+def _mask(table: Table, names: Sequence[str]) -> np.ndarray:
+    """Booleans `[n, K]`, from a column of lists or from a column for each action."""
+    if len(names) > 1:
+        return np.stack([values.flags(table.column(name)) for name in names], axis=1)
+    flags, lengths = values.list_items(table.column(names[0]))
+    return values.padded(values.flags(flags), lengths, False)
+
+
 def _is_discrete(action: Column) -> bool:
     if pa.types.is_integer(action.type) or not values.holds_numbers(action):
         return True
@@ -166,7 +171,8 @@ def _continuous(table: Table, columns: dict[str, Column]) -> Actions:
     missing = np.isnan(found.matrix)
     first = next(iter(columns.values()))
     if any(feature.categories is not None for feature in found.features):
-        first.refuse(~missing.all(axis=1), "is part of an action that is not all numbers")
+        problem = "is part of an action that is not all numbers. A slate needs a row for each item"
+        first.refuse(~missing.all(axis=1), problem)
     first.refuse(missing.any(axis=1) & ~missing.all(axis=1), "is part of an incomplete action")
     parts = tuple(feature.name for feature in found.features)
     return Actions(chosen=found.matrix, acted=~missing.all(axis=1), parts=parts)

@@ -5,31 +5,27 @@ import os
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from tfrl.errors import UsageError
 from tfrl.logs import limits, values
 from tfrl.logs.actions import Actions, read_actions, read_propensity
 from tfrl.logs.columns import (
-    NATIVE_HEADER,
     STAND_IN,
     Roles,
     StoredRoles,
     assign_roles,
+    describes_features,
     is_known_name,
-    is_row_index,
     matches,
 )
-from tfrl.logs.dates import holds_dates
 from tfrl.logs.episodes import Joiner, Links
 from tfrl.logs.features import Features, missing_note, read_dense, read_features
 from tfrl.logs.items import read_items
 from tfrl.logs.log import NO_ACTION, Log, listed
 from tfrl.logs.native import Header, read_header
-from tfrl.logs.notations import with_plain_cells
 from tfrl.logs.offers import listed_order, settle_offers
-from tfrl.logs.schema import Schema, holds_action_mask
+from tfrl.logs.roles import find_roles, unused_columns, with_masks_apart
+from tfrl.logs.schema import Schema
 from tfrl.logs.sources import load_table
 from tfrl.logs.table import Table, join_columns
 from tfrl.spaces.features import CANDIDATES
@@ -57,10 +53,14 @@ def assemble(
             table = table.changed({STAND_IN % role: np.zeros(len(table), np.int8)})
             spec = {**spec, role: (STAND_IN % role,)}
     header = read_header(table)
-    roles = _roles(table, spec)
+    roles = find_roles(table, spec)
+    unused = unused_columns(table, roles)
     categorical = tuple(dict.fromkeys([*spec.get("categorical", ()), *table.categorical]))
     read = (name for role in roles.keys() - {"episode", "ignore"} for name in roles[role])
-    table = with_plain_cells(table, [name for name in read if not matches(name, categorical)])
+    table = values.with_plain_cells(table, [n for n in read if not matches(n, categorical)])
+    masks: Roles = {}
+    if "action_mask" not in roles | spec and table.served is None:
+        table, masks = with_masks_apart(table, roles)
     items = None
     # Candidates that were served came with their features, and without ids.
     has_features = table.served is not None and CANDIDATES in table.rows.column_names
@@ -68,7 +68,7 @@ def assemble(
         catalogue = load_table(action_features, spec, encoding)
         id_column = (table.served or {}).get("columns", roles)["action"][0]
         items = read_items(catalogue, id_column, categorical)
-    actions = read_actions(table, roles, categorical, header, items)
+    actions = read_actions(table, masks | roles, categorical, header, items)
     if items and actions.names is None:
         raise UsageError(
             f"{items.source} describes actions by id, but those of {table.source} have none."
@@ -84,13 +84,7 @@ def assemble(
     links = Joiner(table, roles, states.matrix, actions, reward).join(time_limit)
     row = links.row
     possible, slot, offer_notes = settle_offers(actions, links, len(states.matrix))
-    used = {name for names in roles.values() for name in names} | {NATIVE_HEADER}
-    unused = [name for name in table.rows.column_names if name not in used]
-    warnings = [
-        *_displaced_features(table, spec, roles, unused),
-        *_lost_rewards(actions, reward),
-        *_unapplied_mask(states, actions),
-    ]
+    warnings = _lost_rewards(actions, reward)
     for warning in warnings:
         _log.warning("%s: %s", table.source, warning)
     is_file = isinstance(action_features, str | os.PathLike)
@@ -135,69 +129,35 @@ def assemble(
         breaks=links.breaks,
         no_verdict=table.no_verdict,
         reading={
-            "columns": _resolved(roles, categorical),
+            "columns": _resolved(roles, spec, categorical),
             "unused": unused,
             "time_limit": None if links.time_limit is None else int(links.time_limit),
             "action_features": items_file,
             "encoding": encoding,
+            **({"mask_in_state": _mask_names(roles, masks)} if _mask_names(roles, masks) else {}),
             **({"layout": table.layout} if table.layout else {}),
             **({"served": table.served} if table.served else {}),
         },
     )
 
 
-def _resolved(roles: Roles, categorical: tuple[str, ...]) -> dict[str, list[str]]:
+def _resolved(roles: Roles, spec: Roles, categorical: tuple[str, ...]) -> dict[str, list[str]]:
     """The roles as `columns` for the next log. The state is named even where it is empty."""
-    resolved = {role: names for role, names in roles.items() if names != (STAND_IN % role,)}
-    resolved = {"state": (), **resolved, **({"categorical": categorical} if categorical else {})}
+    given = {role: names for role, names in spec.items() if not names or describes_features(role)}
+    found = {role: names for role, names in roles.items() if names != (STAND_IN % role,)}
+    resolved = {"state": (), **given, **found} | (
+        {"categorical": categorical} if categorical else {}
+    )
     return {role: list(names) for role, names in resolved.items()}
 
 
-def _roles(table: Table, spec: Roles) -> Roles:
-    """Dates and empty columns are features only if the user says so."""
-    names = [
-        field.name
-        for field in table.rows.schema
-        if not pa.types.is_null(field.type) or not field.name.startswith("Unnamed")
-    ]
-    roles = assign_roles(table.source, names, spec)
-    if "step" not in spec and _is_constant(table, roles.get("step", ())):
-        # ReAgent's `step` is the length of a transition, and `sequence_number` is its place.
-        others = assign_roles(table.source, [n for n in names if n not in roles["step"]], spec)
-        roles = others if "step" in others else roles
-    if "state" not in spec and "state" in roles and "next_state" not in roles:
-        roles["state"] = tuple(name for name in roles["state"] if not _is_date(table, name))
-    if "episode" not in roles or "step" in roles:
-        roles.pop("time", None)
-    return {role: names for role, names in roles.items() if names}
-
-
-def _is_constant(table: Table, names: tuple[str, ...]) -> bool:
-    if not names or not pa.types.is_integer(table.rows[names[0]].type):
-        return False
-    ends = pc.min_max(table.rows[names[0]])
-    return bool(ends["min"] == ends["max"])
-
-
-def _is_date(table: Table, name: str) -> bool:
-    return holds_dates(table.column(name))
-
-
-def _displaced_features(table: Table, spec: Roles, roles: Roles, unused: list[str]) -> list[str]:
-    """A plain column called `state` or `context` may be one feature among others."""
-    state = roles.get("state", ())
-    if "state" in spec or "next_state" in roles or not unused or not 0 < len(state) <= 2:
-        return []
-    columns = [values.decoded(table.column(name)) for name in state]
-    if any(pa.types.is_nested(column.type) for column in columns):
-        return []
-    if len(state) > 1 and all(map(values.holds_numbers, columns)):
-        return []
-    others = [n for n in unused if not (is_row_index(n) or is_known_name(n) or _is_date(table, n))]
-    return [
-        f"Only {listed(state)} is read as the state, because of its name. If {listed(others)} are "
-        f"features too, give columns state={','.join([*state, *others])}."
-    ][: len(others)]
+def _mask_names(roles: Roles, inner: Roles) -> list[str]:
+    """Where a request that is shaped like a row has its mask, unless that is `action_mask`."""
+    if "action_mask" not in inner:
+        return [name for name in roles.get("action_mask", ()) if not is_known_name(name)]
+    # The keys of a lone map do not carry its column's name.
+    lone = f"{roles['state'][0]}." if len(roles["state"]) == 1 else ""
+    return [name.removeprefix(lone) for name in inner["action_mask"]]
 
 
 def _lost_rewards(actions: Actions, reward: np.ndarray) -> list[str]:
@@ -207,15 +167,6 @@ def _lost_rewards(actions: Actions, reward: np.ndarray) -> list[str]:
         f"{lost.sum():,} rows have a reward but no action, so their rewards do not count. If a "
         "word such as NA names an action, list the column under categorical= in columns."
     ][: lost.sum()]
-
-
-def _unapplied_mask(states: Features, actions: Actions) -> list[str]:
-    if actions.offers or not holds_action_mask(states.features):
-        return []
-    return [
-        "The action_mask in the state is read as features, and forbids nothing. To apply it, give "
-        "it one column of its own, called action_mask, with a list of 0 and 1."
-    ]
 
 
 def _read_states(

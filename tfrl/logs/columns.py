@@ -43,13 +43,15 @@ KNOWN_NAMES = {
 }
 _PLAIN_NAMES = {role: [*map(plain_name, names.split())] for role, names in KNOWN_NAMES.items()}
 _ALL_PLAIN_NAMES = {name for names in _PLAIN_NAMES.values() for name in names}
-_SEVERAL_COLUMNS = ("state", "next_state", "action", "step_info", "categorical", "ignore")
-# A column can have these beside another role.
-_SHARED_ROLES = ("step_info", "categorical")
+MASKS = ("action_mask", "next_action_mask")
+# key.speed=v says that the column v fills the key "speed" of a Dict space.
+KEY_PREFIX = "key."
+_SEVERAL_COLUMNS = ("state", "next_state", "action", *MASKS, "step_info", "categorical", "ignore")
 _ADDED_UP = ("categorical", "ignore")
 _STRUCTURE = ("episode", "step", "time", "state", "action", "reward", "terminated", "done")
 _STATE_FAMILY = re.compile(r"(?i:observation|obs|state)([\s_.\-\[\d]|[A-Z][a-z])")
 _ACTION_FAMILY = re.compile(r"actions?\W?\d+\W?")
+_MASK_FAMILY = re.compile(r"(next|new)?(obs|observation|state)?\W?actionmask\W?\d*\W?")
 _ROW_INDEX = re.compile(r"unnamed:\d+|index|indexlevel\d+|")
 
 
@@ -69,14 +71,14 @@ class StoredRoles(Roles):
 
     def for_table(self, source: str, names: Sequence[str]) -> Roles:
         """The roles that apply to a table with these column names."""
-        claimed = [
-            name for role, own in self.given.items() if role not in _SHARED_ROLES for name in own
-        ]
+        claimed = [name for role, own in self.given.items() if not _is_shared(role) for name in own]
         free = [name for name in names if not matches(name, claimed)]
         roles = dict(self.given)
         for role, stored in self._stored.items():
             found = tuple(name for name in stored if _fitting(free, name))
-            if role in _ADDED_UP:
+            if role.startswith(KEY_PREFIX):
+                roles.setdefault(role, stored)
+            elif role in _ADDED_UP:
                 roles[role] = (*(found if role == "ignore" else stored), *roles.get(role, ()))
             elif role not in roles and (found or not stored):
                 roles[role] = found
@@ -85,6 +87,16 @@ class StoredRoles(Roles):
                 message = "%s lacks the column %s, which held the %s in the policy's own log."
                 _log.warning(message, source, listed(absent), role)
         return roles
+
+
+def describes_features(role: str) -> bool:
+    """Whether a role names features, which may lie inside columns, and claims no column."""
+    return role == "categorical" or role.startswith(KEY_PREFIX)
+
+
+def _is_shared(role: str) -> bool:
+    """Whether a column may have another role beside this one."""
+    return role == "step_info" or describes_features(role)
 
 
 def is_known_name(name: str) -> bool:
@@ -124,7 +136,7 @@ def parse_spec(spec: ColumnSpec) -> Roles:
         role if role in KNOWN_NAMES else synonyms.get(role, role): roles[role] for role in roles
     }
     for role in roles:
-        if role not in KNOWN_NAMES:
+        if role not in KNOWN_NAMES and not role.startswith(KEY_PREFIX):
             hint = suggest(role, KNOWN_NAMES) or f" The roles are {', '.join(KNOWN_NAMES)}."
             raise UsageError(f"columns names the unknown role {role!r}.{hint}")
     return roles
@@ -155,8 +167,16 @@ def assign_roles(
     required: Sequence[str] = ("action", "reward"),
 ) -> Roles:
     """The columns for each role: those in `spec`, then those that are recognised by name."""
-    roles = {role: _find(source, names, role, spec[role]) for role in spec if role != "categorical"}
-    taken = {name for role in roles.keys() - _SHARED_ROLES for name in roles[role]}
+    plain = {name: plain_name(name) for name in names}
+    named = [role for role in spec if not describes_features(role)]
+    roles = {role: _find(source, names, role, spec[role]) for role in named}
+    masks = [] if "action_mask" in spec else [n for n in names if _MASK_FAMILY.fullmatch(plain[n])]
+    # A mask or a step's info is a feature only where the state has it by its exact name.
+    apart = {*masks, *roles.get("step_info", ())}
+    apart -= {*spec.get("state", ()), *spec.get("next_state", ())}
+    for role in roles.keys() & {"state", "next_state"}:
+        roles[role] = tuple(name for name in roles[role] if name not in apart)
+    taken = {name for role in roles if not _is_shared(role) for name in roles[role]}
     taken.add(NATIVE_HEADER)
     free = [name for name in names if name not in taken]
 
@@ -166,7 +186,6 @@ def assign_roles(
             taken.update(found)
             free[:] = [name for name in free if name not in taken]
 
-    plain = {name: plain_name(name) for name in names}
     if not {"action", "actions"} & set(plain.values()):
         claim("action", in_order([name for name in free if _ACTION_FAMILY.fullmatch(plain[name])]))
     for role, known in _PLAIN_NAMES.items():
@@ -184,11 +203,10 @@ def assign_roles(
                 f"{source} has no {role} column among {listed(names, most=20)}. Name it with "
                 f"columns {role}=NAME."
             )
-    # What a step reports is known only after its action, so only its exact name makes it a feature.
-    reported = set(roles.get("step_info", ())) - set(spec.get("state", ()))
-    free[:] = [name for name in free if name not in reported]
-    if "state" in roles:
-        roles["state"] = tuple(name for name in roles["state"] if name not in reported)
+    masks = [name for name in masks if name in free]
+    claim("next_action_mask", in_order([n for n in masks if plain[n].startswith(("next", "new"))]))
+    claim("action_mask", in_order([name for name in masks if name in free]))
+    free[:] = [name for name in free if name not in apart]
     claim("state", in_order([name for name in free if _STATE_FAMILY.match(name)]))
     bare = {plain[name] for name in free}
     usable = [name for name in free if not is_row_index(name)]

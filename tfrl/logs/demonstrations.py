@@ -9,6 +9,7 @@ from gymnasium import spaces as gym
 
 from tfrl.errors import UsageError, import_extra
 from tfrl.logs import Log, Schema
+from tfrl.logs.action_scale import with_action_scale
 from tfrl.logs.archives import is_archive, read_archive
 from tfrl.logs.columns import STAND_IN, ColumnSpec, parse_spec
 from tfrl.logs.spaces import in_listed_order
@@ -25,6 +26,7 @@ def read_demonstrations(
     time_limit: int | None = None,
     encoding: str | None = None,
     missing_reward: str | None = None,
+    action_scale: str | None = None,
 ) -> Log:
     """Reads demonstrations as a `Log`. Rewards and actions may be absent.
 
@@ -40,6 +42,7 @@ def read_demonstrations(
             where there is one: otherwise a length that the longest episodes share is taken.
         encoding: As for `read_log`.
         missing_reward: As for `read_log`.
+        action_scale: As for `read_log`.
 
     Returns:
         A `Log`, which `train` takes as `demos`.
@@ -70,6 +73,7 @@ def read_demonstrations(
             log = dataclasses.replace(
                 log, schema=schema, action=np.zeros((len(log), 0), np.float32)
             )
+    log = with_action_scale(log, action_scale)
     if episodes is None:
         return log
     if not 1 <= episodes <= log.num_episodes:
@@ -91,6 +95,7 @@ def expert_steps(log: Log, spaces: Spaces, *, state_only: bool) -> Batch:
         blank = {"action": np.zeros((len(log), 1), np.float32), "possible": None}
         log = dataclasses.replace(log, action_parts=(), offer_order=None)
         log = dataclasses.replace(log, schema=schema, action_table=None, **blank)  # type: ignore[arg-type]
+        log = with_action_scale(log, "units")
         kept: dict[str, Any] = {"frame_stack": spaces.frame_stack, "encode": spaces.encode}
         spaces = Spaces(spaces.observation, gym.Box(-1, 1), **kept)
         return learnable_steps(log, spaces)
@@ -109,7 +114,7 @@ def learnable_steps(
 
 def _steps(view: LogView, rows: np.ndarray, gamma: float) -> Batch:
     log, spaces = view.log, view.spaces
-    view.warn_of_other_units()
+    view.require_known_scale()
     steps = view.batch(rows, gamma=gamma).map(lambda part: part[:, 0])
     for layout, value in (
         (spaces.observation_layout, steps.observation),

@@ -6,7 +6,7 @@ from typing import Any
 from tfrl.logs.columns import ColumnSpec, StoredRoles, parse_spec
 from tfrl.spaces.description import Spaces
 
-_ARGUMENTS = ("time_limit", "action_features", "encoding")
+_ARGUMENTS = ("time_limit", "action_features", "encoding", "action_scale")
 
 
 class StoredLimit(int):

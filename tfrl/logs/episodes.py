@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tfrl.errors import UsageError
 from tfrl.logs import values
 from tfrl.logs.actions import Actions
-from tfrl.logs.columns import Roles
+from tfrl.logs.columns import Roles, is_row_index
 from tfrl.logs.dates import holds_dates, read_times
 from tfrl.logs.description import StoredLimit
 from tfrl.logs.log import NO_ACTION
@@ -165,13 +165,30 @@ class Joiner:
         first = np.diff(episode[order], prepend=-1) != 0
         if self._clock is None:
             self._notes.append("There is no step column: an episode's rows keep the file's order.")
-        if self._clock is None or not self._counts_steps:
             return order, first
         clock = self._clock[order]
         repeated = ~first & (clock == np.roll(clock, 1))
-        if repeated.any():
+        if repeated.any() and self._counts_steps:
             self._check_copies(order[repeated], np.roll(order, 1)[repeated])
+        elif repeated.any():
+            tied = repeated | np.roll(repeated, -1)
+            repeated[tied] = self._are_copies(order[tied])
+        if repeated.any():
+            self._notes.append(f"Dropped {repeated.sum():,} rows that repeat another.")
         return order[~repeated], first[~repeated]
+
+    def _are_copies(self, rows: np.ndarray) -> np.ndarray:
+        """Which rows equal an earlier one. Steps may share a time, so every column counts."""
+        table, codes = self._table.rows, []
+        for name in table.column_names:
+            cells = table[name].take(rows).combine_chunks()
+            cells = getattr(cells, "storage", cells)  # Such as the bytes of a UUID.
+            is_opaque = pa.types.is_nested(cells.type) or pa.types.is_null(cells.type)
+            if not (is_opaque or is_row_index(name)):
+                codes.append(pc.fill_null(pc.dictionary_encode(cells).indices.cast("int64"), -1))
+        matrix = np.column_stack([self._states[rows], self._actions.chosen[rows], *codes])
+        whole = np.ascontiguousarray(matrix).view(f"V{matrix[0].nbytes}").ravel()
+        return ~np.isin(np.arange(len(rows)), np.unique(whole, return_index=True)[1])
 
     def _check_copies(self, rows: np.ndarray, earlier: np.ndarray) -> None:
         differs = np.zeros(len(rows), bool)
@@ -183,7 +200,6 @@ class Joiner:
                 f"{self._column('step').locate(other)}: this episode has this step already, with "
                 f"other values, in {self._table.locate(one)}. Each episode needs its own id."
             )
-        self._notes.append(f"Dropped {len(rows):,} rows that repeat another.")
 
     def _file_order(self) -> tuple[np.ndarray, np.ndarray]:
         """Without ids, episodes end at a flag, a restarting step or a jump in state."""

@@ -1,11 +1,11 @@
 """Matches a log's columns to the keys of a Dict space, which tfrl holds in sorted order."""
 
 import itertools
-import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from tfrl.logs.columns import natural_key
+from tfrl.errors import UsageError
+from tfrl.logs.columns import KEY_PREFIX, matches, natural_key
 from tfrl.logs.log import Log, listed
 from tfrl.spaces.leaf import Leaf, key_of
 
@@ -17,9 +17,10 @@ def key_order(
 ) -> list[int]:
     """Which of the log's columns, called `names`, fills each element of `leaves`.
 
-    A leaf takes the columns that bear its key, if they are as many as its elements. The other
-    columns fill the other leaves in order. Columns that are only numbered take
-    their names from the `recorded` leaves of the log's header.
+    A leaf takes the columns that `columns` gives its key, or else those that bear the key, if they
+    are as many as its elements. The rest go to the one leaf that is left, or to several in order
+    if they are the elements of a list. A plain list takes its names from the `recorded` leaves of
+    the log's header.
     """
     keyed = [leaf for leaf in leaves if any(isinstance(key, str) for key in leaf.path)]
     own = _element_names(leaves) if keyed and len(leaves) > 1 else []
@@ -30,6 +31,12 @@ def key_order(
         return list(range(len(names)))
 
     free, claimed = dict(enumerate(names)), {}
+    for leaf in keyed:
+        patterns = log.reading.get("columns", {}).get(KEY_PREFIX + key_of(leaf.path), ())
+        found = ({i: n for i, n in free.items() if matches(n, [p, f"{p}.*"])} for p in patterns)
+        if len(given := [index for part in found for index in _by_index(part)]) == leaf.size:
+            claimed[leaf.path] = given
+            free = {index: name for index, name in free.items() if index not in given}
     # `speed` itself goes before `wind_speed`, which may be another key's.
     for exactly in (True, False):
         waiting = [leaf for leaf in keyed if leaf.path not in claimed]
@@ -40,10 +47,11 @@ def key_order(
                 claimed[leaf.path] = _by_index(columns)
                 free = {index: name for index, name in free.items() if index not in columns}
     unnamed = [key_of(leaf.path) for leaf in keyed if leaf.path not in claimed]
-    if len(unnamed) > 1:
-        message = "In %s, the columns %s do not match the keys %s, and fill them one by one."
-        logging.getLogger("tfrl").warning(
-            message, log.source, listed(list(free.values())), listed(unnamed)
+    if len(unnamed) > 1 and not _are_numbered(free.values()):
+        raise UsageError(
+            f"In {log.source}, the columns {listed([*free.values()])} could fill the keys "
+            f"{listed(unnamed)} in any order. Name them after the keys, or add "
+            f"{KEY_PREFIX}{unnamed[0]}=NAME and so on to columns."
         )
     rest = iter(free)
     parts = (claimed.get(leaf.path) or list(itertools.islice(rest, leaf.size)) for leaf in leaves)
@@ -81,8 +89,12 @@ def _owner(name: str, leaves: Sequence[Leaf], exactly: bool) -> Leaf | None:
     return keys[max(found, key=len)] if found else None
 
 
+def _are_numbered(names: Iterable[str]) -> bool:
+    return len({re.sub(r"\d+", "", name) for name in names}) <= 1
+
+
 def _by_index(columns: dict[int, str]) -> list[int]:
     """Sorts columns whose names differ only in numbers, and leaves any others as they are."""
-    if len({re.sub(r"\d+", "", name) for name in columns.values()}) > 1:
+    if not _are_numbered(columns.values()):
         return list(columns)
     return sorted(columns, key=lambda index: natural_key(columns[index]))

@@ -48,7 +48,7 @@ class Log:
         offer_order: Where actions have features and all are always on offer, the order `[S, M]` in
             which each state lists them; `None` if that is the order of `action_table`.
         reading: How it was read, as JSON: the `columns` of every role, the `unused` ones, and the
-            `time_limit`, `action_features` and `encoding` that applied.
+            `time_limit`, `action_features`, `encoding` and any `action_scale` that applied.
     """
 
     schema: Schema

@@ -4,6 +4,7 @@ import numbers
 from typing import Any
 
 from tfrl.errors import UsageError, import_extra
+from tfrl.logs.action_scale import with_action_scale
 from tfrl.logs.archives import is_archive, read_archive
 from tfrl.logs.columns import ColumnSpec, StoredRoles, parse_spec
 from tfrl.logs.log import Log
@@ -17,6 +18,7 @@ def read_log(
     action_features: Any = None,
     encoding: str | None = None,
     missing_reward: str | None = None,
+    action_scale: str | None = None,
 ) -> Log:
     """Reads logged steps and joins them into transitions. `print(log)` says what was inferred.
 
@@ -33,6 +35,9 @@ def read_log(
             warning.
         missing_reward: In a log of `tfrl serve`, a decision without a reward earned "zero", or its
             reward is "unknown" and its episode is left out. `None` is what the server was told.
+        action_scale: Continuous actions are in the action space's "units", and are clipped to its
+            bounds; or they are "normalized", so that -1 and 1 stand for the bounds. With `None`,
+            training asks where the log leaves that unclear.
 
     Raises:
         UsageError: Naming the file, row and column of a bad value, or what else is wrong.
@@ -60,8 +65,8 @@ def read_log(
             raise UsageError(f"{log.source} lacks actions or rewards. It can serve as demos.")
         if action_features is not None:
             raise UsageError(f"{log.source} takes no action_features. Save it as a table.")
-        return log
-    return assemble(
+        return with_action_scale(log, action_scale)
+    log = assemble(
         source,
         parse_spec(columns),
         time_limit,
@@ -69,3 +74,4 @@ def read_log(
         encoding=encoding,
         missing_reward=missing_reward,
     )
+    return with_action_scale(log, action_scale)

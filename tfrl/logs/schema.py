@@ -7,7 +7,7 @@ import math
 import numbers
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -104,11 +104,6 @@ class Schema:
 def plain_name(name: str) -> str:
     """A name without its spelling: "Episode ID", "episodeId" and "episode_id" are the same."""
     return re.sub(r"[\s_\-]+", "", name).casefold()
-
-
-def holds_action_mask(features: Iterable[Feature]) -> bool:
-    """Whether a state has its mask inside, as an observation that was logged whole may."""
-    return any(re.search(r"actionmask\W?\d", plain_name(feature.name)) for feature in features)
 
 
 def plain_text(text: str) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from tfrl.errors import UsageError
+from tfrl.logs.action_scale import is_normalized, require_amounts
 from tfrl.logs.keys import are_positions, key_order
 from tfrl.logs.limits import MAX_FEATURES
 from tfrl.logs.log import NO_ACTION, Log
@@ -36,6 +37,8 @@ def spaces_for(log: Log, *, parametric: bool, known: Spaces | None = None) -> Sp
             log.possible is not None or log.num_actions > MAX_FEATURES
         )
         known = _with_candidates(log) if parametric and changing else _with_fixed_actions(log)
+        if log.continuous:
+            features["bounds_from_log"] = True
         if log.schema.features:
             statistics = fit_preprocessing(log.observation, log.schema.features)
             if not _only_standardises(statistics):
@@ -107,6 +110,9 @@ def _with_fixed_actions(log: Log) -> Spaces:
     if log.continuous:
         if not log.action.shape[1]:
             raise UsageError(f"{log.source} has no actions to learn from.")
+        require_amounts(log)
+        if is_normalized(log):
+            return Spaces(_state_space(log), gym.Box(-1, 1, log.action.shape[1:]))
         return Spaces(_state_space(log), gym.Box(log.action.min(axis=0), log.action.max(axis=0)))
     if log.num_actions > MAX_FEATURES:
         raise UsageError(

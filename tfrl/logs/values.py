@@ -1,6 +1,7 @@
 """Turns a column's cells into numbers, flags, labels or lists, naming any cell that is none."""
 
 import logging
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from tfrl.logs.identifiers import may_be_rounded
 from tfrl.logs.json_table import load_cell, parse_lines
 from tfrl.logs.schema import FLAG_WORDS, MISSING_WORDS, plain_text
-from tfrl.logs.table import Column, is_list, is_text, to_mask
+from tfrl.logs.table import Column, Table, is_list, is_text, to_mask
 
 _MISSING = pa.array(MISSING_WORDS)
 _FLAG_WORDS, _FLAGS = pa.array(FLAG_WORDS.keys()), pa.array(FLAG_WORDS.values())
@@ -19,7 +20,32 @@ _MEANT_AS_NUMBER = r"^[-+($€£'\s]*[.,]?\d[\d.,'\s\x{a0}\x{202f}]*(e[-+]?\d+)?
 # Text that begins with a tag in brackets, such as "[2024] spring", or is one word in brackets.
 _TAGGED = r"""^[\[{]([^\[\]{}"',]*[\]}]\s*\S|\pL[\pL\d _-]*[\]}]$)"""
 _ONE_KEYWORD = r"(?i)^\[((true|false|null|none|nan|inf)\s*)+\]$"
+_SAMPLE_ROWS = 200
+# NumPy, PyTorch, JAX and TensorFlow: np.float32(0.5), tensor([1., 2.], device='cuda:0').
+_CALL = (
+    r"\b(?:np\.\w+|[Aa]rray|tensor|tf\.Tensor)\(\s*(\[[^()]*\]|[^(),]*)"
+    r"(?:,\s*\w+=(?:\([^()]*\)|[^(),]*))*\)"
+)
+_NUMBERS = r"((?:[-+\d.,e\s]|(?i:nan|inf|null))+)"
+_TUPLE = rf"^\s*\({_NUMBERS}\)\s*$"
+_POSTGRES_ARRAY = rf"^\s*\{{{_NUMBERS}\}}\s*$"
 _log = logging.getLogger("tfrl")
+
+
+def with_plain_cells(table: Table, names: Iterable[str]) -> Table:
+    """Respells as plain lists the vectors that other programs print into the columns `names`."""
+    changes = {}
+    for name in (name for name in names if is_text(table.rows[name].type)):
+        cells = table.rows[name]
+        sample = cells.drop_null()[:_SAMPLE_ROWS]
+        respellings = {_CALL: r"\1", _POSTGRES_ARRAY: r"[\1]"}
+        # A tuple of whole numbers may be an action's name, and (1,234.50) is a negative amount.
+        if _any_match(sample, r"\.") and _any_match(sample, r", |,\)"):
+            respellings[_TUPLE] = r"[\1]"
+        for pattern, replacement in respellings.items():
+            if _any_match(sample, pattern):
+                cells = changes[name] = pc.replace_substring_regex(cells, pattern, replacement)
+    return table.changed(changes) if changes else table
 
 
 def decoded(column: Column) -> Column:
@@ -173,6 +199,10 @@ def padded(items: np.ndarray, lengths: np.ndarray, fill: float, *, width: int = 
     result = np.full((len(lengths), width), fill, items.dtype)
     result[np.arange(width) < lengths[:, None]] = items
     return result
+
+
+def _any_match(cells: pa.ChunkedArray, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
 
 
 def _respelled(text: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.errors import UsageError
+from tfrl.logs.action_scale import flat_scale, is_normalized, require_known_scale
 from tfrl.logs.keys import key_order
 from tfrl.logs.log import NO_ACTION, Log, listed
 from tfrl.logs.rows import split_state
@@ -16,12 +17,11 @@ from tfrl.logs.schema import (
     OTHER_CATEGORY,
     Feature,
     Schema,
-    holds_action_mask,
     plain_name,
     plain_text,
 )
 from tfrl.logs.spaces import recorded_spaces, schema_for
-from tfrl.spaces.actions import box_scale, to_policy_scale
+from tfrl.spaces.actions import to_policy_scale
 from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import (
@@ -31,9 +31,6 @@ from tfrl.spaces.features import (
     state_columns,
     state_leaves,
 )
-
-# A policy that keeps pushing against its bounds overshoots them up to about this often.
-_USUALLY_CLIPPED = 0.5
 
 
 class LogView:
@@ -53,6 +50,7 @@ class LogView:
         self._check_state()
         self._table = _action_table(log, self._schema)
         self._number = np.arange(0)
+        self._scale = flat_scale(spaces) if spaces.is_continuous and not self._offered else None
         if self._offered:
             self._check_candidates(self._offered.shape[-1])
         elif spaces.is_discrete:
@@ -61,6 +59,8 @@ class LogView:
             vectors, parts = self._action_vectors()
             self._action_order = self._order_of(parts)
             self._vectors = vectors[:, self._action_order]
+            if self._scale and is_normalized(log):
+                self._vectors = self._scale.centre + self._scale.radius * self._vectors
 
     def state(self, raw: np.ndarray) -> dict[str, np.ndarray]:
         """The log's raw states `[n, F]` as the observation's state leaves, by name."""
@@ -134,24 +134,15 @@ class LogView:
         return batch.map(lambda array: array[:, None])
 
     def as_logged(self, actions: np.ndarray) -> np.ndarray:
-        """The model's continuous actions `[n, A]`, with their columns in the log's order."""
+        """The model's continuous actions `[n, A]`, in the log's scale and order of columns."""
+        if self._scale and is_normalized(self.log):
+            actions = (actions - self._scale.centre) / self._scale.radius
         return actions[:, np.argsort(self._action_order)]
 
-    def warn_of_other_units(self) -> None:
-        """Warns where continuous actions seem not to be in the units of the action space."""
-        log, spaces = self.log, self.spaces
-        if self._offered or not spaces.is_continuous:
-            return
-        recorded = recorded_spaces(log)
-        clipped = np.mean(self._within_bounds(self._vectors) != self._vectors)
-        if recorded is not None and recorded.action != spaces.action:
-            sign = f"were recorded in {recorded.action}"
-        elif clipped > _USUALLY_CLIPPED:
-            sign = f"are clipped in {clipped:.0%} of their values"
-        else:
-            return
-        message = "The actions in %s %s. They must be in the units of %s."
-        logging.getLogger("tfrl").warning(message, log.source, sign, spaces.action)
+    def require_known_scale(self) -> None:
+        """Asks where continuous actions may not be in the units of the action space."""
+        if self._scale:
+            require_known_scale(self.log, self._vectors, self.spaces, recorded_spaces(self.log))
 
     def _marked(self, outputs: np.ndarray) -> np.ndarray:
         mask = np.zeros((len(outputs), self.spaces.mask_size + 1), bool)
@@ -164,7 +155,10 @@ class LogView:
         if self.spaces.is_discrete:
             return self._number[self.log.action[rows]].astype(np.int32)
         layout = self.spaces.action_layout
-        vectors = self._within_bounds(self._vectors[rows])
+        vectors = self._vectors[rows]
+        if self._scale:
+            # Environments clip what a policy asks for, but logs often hold the request.
+            vectors = np.clip(vectors, self._scale.low, self._scale.high)
         parts = np.split(vectors, np.cumsum([leaf.size for leaf in layout.leaves])[:-1], 1)
         shaped = [a.reshape(-1, *leaf.shape) for leaf, a in zip(layout.leaves, parts, strict=True)]
         return to_policy_scale(self.spaces, layout.unflatten(shaped))
@@ -174,12 +168,9 @@ class LogView:
         size = max(len(self._schema.features), 1)
         if state_columns(self.spaces, size) is None:
             shapes = " and ".join(str(leaf.shape) for leaf in leaves)
-            remedy = "Name the state's columns with columns state=..."
-            if holds_action_mask(self._schema.features):
-                remedy = "Move the action_mask out of the states, into a column of its own."
             raise UsageError(
                 f"The states in {log.source} have the shape ({len(self._schema.features)},), but "
-                f"the observations have {shapes}. {remedy}"
+                f"the observations have {shapes}. Name the state's columns with columns state=..."
             )
         if "preprocessing" in (self.spaces.features or {}):
             return
@@ -253,16 +244,6 @@ class LogView:
         if stored and sorted(stored) == sorted(parts):
             return [parts.index(name) for name in stored]
         return list(range(self.spaces.action_size))
-
-    def _within_bounds(self, vectors: np.ndarray) -> np.ndarray:
-        """Environments clip what a policy asks for, but logs often hold the request."""
-        if not self.spaces.is_continuous:
-            return vectors
-        scales = [box_scale(leaf) for leaf in self.spaces.action_layout.leaves]
-        low, high = (
-            np.concatenate([getattr(s, side).ravel() for s in scales]) for side in ("low", "high")
-        )
-        return np.clip(vectors, low, high)
 
     def _action_mismatch(self, ours: str, names: str = "") -> UsageError:
         theirs = (

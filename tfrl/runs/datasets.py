@@ -9,14 +9,8 @@ from typing import Any, Self
 from tfrl.configs.base import Config
 from tfrl.errors import UsageError
 
-DEMO_SETTINGS = (
-    "demos",
-    "demo_episodes",
-    "columns",
-    "time_limit",
-    "encoding",
-    "accept_changed_data",
-)
+_FOR_READING = ("columns", "time_limit", "encoding", "action_scale", "missing_reward")
+DEMO_SETTINGS = ("demos", "demo_episodes", *_FOR_READING, "accept_changed_data")
 # The settings that name files. Files may move between sittings.
 SOURCES = ("data", "demos", "prefill")
 PLACES = (*SOURCES, "validation_data", "action_features")

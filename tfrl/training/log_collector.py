@@ -34,7 +34,7 @@ class LogCollector(Collector):
     def __init__(self, agent: Agent[Any, Any], log: Log) -> None:
         config = agent.config
         self._agent, self._view = agent, LogView(log, agent.spaces)
-        self._view.warn_of_other_units()
+        self._view.require_known_scale()
         self._sarsa = getattr(config, "target", None) == "sarsa"
         # Cloning needs no next state, so it can use every row.
         self._rows = (

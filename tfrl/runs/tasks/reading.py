@@ -11,6 +11,7 @@ from tfrl.configs.offline import DataConfig
 from tfrl.configs.ope import LogConfig
 from tfrl.errors import UsageError
 from tfrl.logs import Log, read_log
+from tfrl.logs.action_scale import with_action_scale
 from tfrl.logs.archives import is_archive
 from tfrl.logs.columns import Roles, parse_spec
 from tfrl.logs.demonstrations import has_actions, read_demonstrations
@@ -39,7 +40,7 @@ def read_training_log(
         if not is_demonstration:
             _log.info("%s", source)
     if not is_demonstration:
-        return source
+        return with_action_scale(source, arguments.get("action_scale"))
     arguments.pop("action_features", None)
     log = read_demonstrations(source, episodes=reading.demo_episodes, **arguments)
     _log.info("%s", log)
@@ -77,6 +78,7 @@ def read_expert(
         columns=_columns(reading, step_info),
         time_limit=env_limit if trusts_env else reading.time_limit,
         encoding=reading.encoding,
+        action_scale=reading.action_scale,
         missing_reward=reading.missing_reward,
     )
     _log.info("%s", log)
