@@ -1,39 +1,10 @@
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium import spaces, wrappers
+from gymnasium import wrappers
 
 import tfrl
 from tests.envs.toys import Counter, Masked, play, vector
-
-
-class Clock(Counter):
-    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
-
-    def __init__(self, start, tick):
-        super().__init__(limit=9)
-        self.start, self.tick = start, tick
-
-    def observe(self):
-        return np.array([0.1 * self.count, self.start + self.tick * (self.count % 2)])
-
-
-@pytest.mark.parametrize("backend", ["sync", "async", "vector"])
-def test_a_feature_that_float32_blurs_is_named_once(backend, caplog):
-    def make():
-        return Clock(1.798e9, 30)
-
-    env = vector([make] * 2, "NEXT_STEP") if backend == "vector" else make
-    with tfrl.make_env(env, num_envs=2, env_backend=backend.replace("vector", "sync")) as envs:
-        play(envs, 5)
-    (message,) = caplog.messages
-    assert "Feature 1 of observation is near 1.798e+09" in message
-
-
-@pytest.mark.parametrize(("start", "tick"), [(1.798e9 + 1, 0), (1.798e9 + 1, 1e8), (1.0, 1e-9)])
-def test_rounding_that_hides_nothing_of_note_is_not_named(start, tick, caplog):
-    play(tfrl.make_env(Clock(start, tick)), 20)
-    assert not caplog.messages
 
 
 def swap(env):

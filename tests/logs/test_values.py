@@ -84,10 +84,10 @@ def test_padded_numbers_stay_apart_only_where_they_would_merge(tmp_path, kind):
     "cells",
     [1_798_000_000 + np.arange(100), 1_798_000_000.5 + np.arange(100), 5e4 + np.arange(100) / 1e3],
 )
-def test_a_feature_that_float32_merges_is_named(cells, caplog):
+def test_a_feature_that_float32_would_blur_stays_exact(cells, caplog):
     log = read_log({"seen": cells, "action": [0] * 100, "reward": [0] * 100})
-    assert "'seen' has 100 different values" in caplog.text
-    assert "subtract a constant" in str(log)
+    np.testing.assert_array_equal(log.observation[:, 0], cells)
+    assert not caplog.messages
 
 
 def test_features_that_float32_keeps_apart_give_no_warning(caplog):

@@ -120,7 +120,7 @@ class Agent(Generic[ConfigT, ModelT]):
         if self.optimizer_pattern and self.optimizer_pattern.original:
             self.rates.watch(self.optimizer_pattern.original)
         self.source = self.source_class(self.config)
-        self.compiler = UpdateCompiler(self.learn_from, self._accept, self.config)
+        self.compiler = UpdateCompiler(self.learn_from, self._accept, self.config, self.spaces)
         self.parts: dict[str, Stateful] = {}
         self.track(named_variables(self.model), name="model")
         self._reward_scaler: RewardScaler | None = None

@@ -5,7 +5,6 @@ import logging
 from typing import Any
 
 import gymnasium
-import numpy as np
 from gymnasium import wrappers
 from gymnasium.vector import VectorActionWrapper
 
@@ -16,9 +15,6 @@ _NORMALIZERS: dict[str, Any] = {
     "normalize_observations": (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation),
     "normalize_rewards": (wrappers.NormalizeReward, wrappers.vector.NormalizeReward),
 }
-_WATCHED_OBSERVATIONS = 256
-# Rounding matters once it passes this, and this share of all that the feature varies by.
-_MIN_ROUNDING, _MAX_ROUNDING_SHARE = 1e-3, 0.01
 _log = logging.getLogger("tfrl")
 
 
@@ -81,37 +77,3 @@ def _wrappers_that_change_actions_above_mask(layers: list[Any]) -> list[Any]:
         if is_changing and not isinstance(layer, wrappers.StickyAction):
             found.append(layer)
     return found
-
-
-class PrecisionWatch:
-    """Looks at the first observations for a feature whose values float32 cannot tell apart."""
-
-    def __init__(self, spaces: Spaces) -> None:
-        self._layout = spaces.observation_layout
-        self._left = _WATCHED_OBSERVATIONS
-        # By leaf: each feature's lowest value, highest value and largest rounding error.
-        self._seen: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
-
-    def look(self, observation: Any) -> bool:
-        """Takes one observation or a batch. Returns whether it wants to see more."""
-        for leaf, part in zip(self._layout.leaves, self._layout.flatten(observation), strict=True):
-            if leaf.dtype != np.float32 or getattr(part, "dtype", None) == np.float32:
-                continue
-            values = np.asarray(part, np.float64).reshape(-1, leaf.size)
-            with np.errstate(all="ignore"):
-                errors = np.abs(values - values.astype(np.float32))
-                low, high, error = self._seen.get(leaf.name, (values[0], values[0], errors[0]))
-                low, high = np.minimum(low, values.min(0)), np.maximum(high, values.max(0))
-                error = np.maximum(error, errors.max(0))
-                limit = np.maximum(_MIN_ROUNDING, _MAX_ROUNDING_SHARE * (high - low))
-            self._seen[leaf.name] = low, high, error
-            if (blurred := np.flatnonzero((high > low) & (error > limit) & (error < np.inf))).size:
-                index = blurred[0]
-                _log.warning(
-                    "Feature %d of %s is near %.4g, where float32 rounds it by %.2g, so the policy "
-                    "cannot tell close values apart. Subtract an offset in the environment.",
-                    *(index, leaf.name, high[index], error[index]),
-                )
-                return False
-        self._left -= 1
-        return self._left > 0

@@ -7,13 +7,14 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from tfrl.envs.access import Query, serve
-from tfrl.envs.cautions import PrecisionWatch, wrapper_names
+from tfrl.envs.cautions import wrapper_names
 from tfrl.envs.infos import numbers_in, row_of
 from tfrl.envs.state.keeper import FIRST_RECORDED_STEP, StateKeeper, unsaved_reason
 from tfrl.envs.state.parts import layers_of
 from tfrl.envs.vector import Envs, StepArrays, copy_mask, copy_observation, spaces_of
 from tfrl.errors import EnvError, UsageError
 from tfrl.spaces.description import Spaces
+from tfrl.spaces.precision import precise_leaves
 
 _ALL = slice(None)
 
@@ -36,9 +37,11 @@ class GymnasiumVectorEnvs(Envs):
         self._in_info = bool(plain.mask_size) and "action_mask" in _row(info, 0)
         self._mask_method = self._find_mask_method() if plain.mask_size else None
         masked = self._in_info or self._mask_method is not None
-        self.spaces = Spaces(plain.observation, plain.action, masked=masked, encode=encode)
+        precise = precise_leaves(plain.observation_layout, observation)
+        self.spaces = Spaces(
+            plain.observation, plain.action, masked=masked, encode=encode, precise=precise
+        )
         self.arrays = StepArrays(self.spaces, self.num_envs)
-        self._watch: PrecisionWatch | None = PrecisionWatch(self.spaces)
         self._begin(observation, info)
         self.fresh_seed = seed
 
@@ -123,8 +126,6 @@ class GymnasiumVectorEnvs(Envs):
     ) -> None:
         arrays = self.arrays
         copy_observation(self.spaces, observation, arrays.observation, _ALL)
-        if self._watch and not self._watch.look(observation):
-            self._watch = None
         if self.spaces.mask_in_observation:
             copy_mask(self.spaces, observation["action_mask"], arrays.mask, _ALL)
         elif self._in_info:

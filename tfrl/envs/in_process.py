@@ -8,13 +8,14 @@ import gymnasium
 import numpy as np
 
 from tfrl.envs.access import Query, serve
-from tfrl.envs.cautions import PrecisionWatch, wrapper_names
+from tfrl.envs.cautions import wrapper_names
 from tfrl.envs.infos import numbers_in
 from tfrl.envs.state.keeper import FIRST_RECORDED_STEP, StateKeeper, unsaved_reason
 from tfrl.envs.state.parts import layers_of
 from tfrl.envs.vector import Envs, StepArrays, copy_mask, copy_observation, spaces_of
 from tfrl.errors import EnvError, UsageError
 from tfrl.spaces.description import Spaces
+from tfrl.spaces.precision import precise_leaves
 
 
 class InProcessEnvs(Envs):
@@ -47,14 +48,13 @@ class InProcessEnvs(Envs):
             masked=self._mask_source is not None,
             frame_stack=_frame_stack(first) if plain.observation_layout.leaves[0].is_image else 1,
             encode=encode,
+            precise=precise_leaves(plain.observation_layout, observation),
         )
         self.arrays = StepArrays(self.spaces, self.num_envs)
         leaf = self.spaces.observation_layout.leaves[0]
-        is_plain = not self.spaces.observation_layout.is_nested and leaf.dtype == np.float32
-        self._shape_if_plain = leaf.shape if is_plain and not self.spaces.masked else None
-        # Observations of this shape are copied without further checks, once the watch has ended.
-        self._plain_shape: tuple[int, ...] | None = None
-        self._watch: PrecisionWatch | None = PrecisionWatch(self.spaces)
+        is_plain = not self.spaces.observation_layout.is_nested and leaf.dtype.kind == "f"
+        # Observations of this shape are copied without further checks.
+        self._plain_shape = leaf.shape if is_plain and not self.spaces.masked else None
         self._observe(0, observation, info, self.arrays.observation, self.arrays.mask)
         for index in range(1, self.num_envs):
             self._start(index, seed + index)
@@ -73,8 +73,6 @@ class InProcessEnvs(Envs):
         terminations, truncations, has_info = arrays.terminated, arrays.truncated, bool(arrays.info)
         if active is None:
             self._steps_to_recording -= 1
-        elif self._watch:
-            self._end_watch()
         for index, own in enumerate(self._split(action)):
             if active is not None and not active[index]:
                 continue
@@ -128,9 +126,6 @@ class InProcessEnvs(Envs):
         reasons = [self._keepers[i].load_state_dict(states[str(i)]) for i in indices]
         return next(filter(None, reasons), None)
 
-    def _end_watch(self) -> None:
-        self._watch, self._plain_shape = None, self._shape_if_plain
-
     def _start(self, index: int, seed: int | None) -> None:
         observation, info = self._reset_one(index, seed)
         is_array = type(observation) is np.ndarray
@@ -160,8 +155,6 @@ class InProcessEnvs(Envs):
         self, index: int, observation: Any, info: Any, into: list[np.ndarray], masks: np.ndarray
     ) -> None:
         copy_observation(self.spaces, observation, into, index)
-        if self._watch and not self._watch.look(observation):
-            self._end_watch()
         if self._mask_source == "observation":
             copy_mask(self.spaces, observation["action_mask"], masks, index)
         elif self._mask_source == "method":

@@ -53,6 +53,7 @@ class PoolEnvs(Envs):
             self._pool.action_space,
             frame_stack=config.stack_num if is_atari and config.gray_scale else 1,
             encode=encode,
+            precise=(),  # None of its tasks observes large values.
         )
         self.arrays = StepArrays(self.spaces, num_envs)
         self._all = np.arange(num_envs, dtype=np.int32)

@@ -14,6 +14,7 @@ import numpy as np
 
 from tfrl.errors import UsageError
 from tfrl.logs.columns import is_known_name
+from tfrl.logs.features import narrowest
 from tfrl.logs.log import NO_ACTION, Log, listed
 from tfrl.logs.schema import Feature, Schema
 
@@ -51,7 +52,7 @@ def _from_arrays(path: str, arrays: dict[str, np.ndarray], time_limit: int | Non
             f"{path} needs the array obs, with episode_starts (Stable-Baselines) or indices "
             f"(imitation). It has {listed(list(arrays)) or 'none of them'}."
         )
-    states = _flat(arrays["obs"]).astype(np.float32)
+    states = narrowest(_flat(arrays["obs"]))
     lengths = _lengths(path, arrays, len(states))
     count, ends = int(lengths.sum()), np.cumsum(lengths) - 1
     keys = {"state": "obs", "action": "actions", "reward": "rewards"}

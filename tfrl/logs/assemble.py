@@ -183,7 +183,7 @@ def _read_states(
         for names in zip(*groups, strict=True)
     }
     return read_features(
-        table.source, columns, len(groups) * len(table), categorical, table.textual
+        table.source, columns, len(groups) * len(table), categorical, table.textual, precise=True
     )
 
 

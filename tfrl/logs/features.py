@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,12 +19,14 @@ from tfrl.logs.table import Column, is_list, to_mask
 _ROWS_IN_CACHE = 8192
 # Maps that hold less than this share of their keys are sparse.
 _MIN_DENSITY = 0.75
+# The share of a feature's range that rounding to float32 may cost.
+_MAX_ROUNDING = 1e-4
 _log = logging.getLogger("tfrl")
 
 
 @dataclasses.dataclass(frozen=True)
 class Features:
-    """A float32 `[n, F]` matrix, what its columns are, and what was noticed in making it."""
+    """An `[n, F]` matrix, what its columns are, and what was noticed in making it."""
 
     matrix: np.ndarray
     features: tuple[Feature, ...]
@@ -36,8 +39,13 @@ def read_features(
     rows: int,
     categorical: Sequence[str] = (),
     textual: Sequence[str] = (),
+    *,
+    precise: bool = False,
 ) -> Features:
-    """Reads every number and text in `columns`. The keys of a lone list or map need no prefix."""
+    """Reads every number and text in `columns`. The keys of a lone list or map need no prefix.
+
+    The matrix is float32; with `precise`, it is float64 if float32 would blur a feature.
+    """
     features: list[Feature] = []
     vectors: list[np.ndarray] = []
     leaves, notes = [], []
@@ -65,40 +73,47 @@ def read_features(
     if not np.isfinite(matrix.min(initial=0)) or not np.isfinite(matrix.max(initial=0)):
         for leaf, infinite in zip(leaves, np.isinf(matrix).T, strict=True):
             leaf.refuse(infinite, "is infinite or too large")
-    notes += _rounding_warnings(features, leaves, vectors, matrix)
+    blurred = _blurred_columns(matrix, vectors)
+    if precise:
+        return Features(_restored(matrix, vectors, blurred), tuple(features), tuple(notes))
+    for index in blurred:
+        if len(np.unique(matrix[:, index])) < len(np.unique(vectors[index])):
+            notes.append(
+                f"Actions and their features are float32, which merges values of "
+                f"{features[index].name!r}. Subtract a constant from it, or make it categorical."
+            )
+            _log.warning("%s", notes[-1])
     return Features(matrix, tuple(features), tuple(notes))
 
 
-def _rounding_warnings(
-    features: Sequence[Feature],
-    leaves: Sequence[Column],
-    vectors: Sequence[np.ndarray],
-    matrix: np.ndarray,
-) -> Iterator[str]:
-    """Names each feature whose values are so close, for their size, that float32 merges them."""
-    sample = matrix[:: len(matrix) // _ROWS_IN_CACHE + 1]
+def narrowest(matrix: np.ndarray) -> np.ndarray:
+    """Numbers `[n, F]` as float32, or as float64 if float32 would blur a column."""
+    rounded = matrix.astype(np.float32, copy=False)
+    if np.can_cast(matrix.dtype, np.float32):
+        return rounded
+    return _restored(rounded, matrix.T, _blurred_columns(rounded, matrix.T))
+
+
+def _blurred_columns(rounded: np.ndarray, exact: Any) -> list[int]:
+    """The columns that differ from the `exact` ones by a whole unit, or by much for their range."""
+    sample = rounded[:: len(rounded) // _ROWS_IN_CACHE + 1].astype(np.float64)
     high, low = np.fmax.reduce(sample, initial=-np.inf), np.fmin.reduce(sample, initial=np.inf)
-    size = np.maximum(high, -low)
-    for index in np.flatnonzero((size >= 2**24) | (high / 2 - low / 2 < 1e-5 * size)).tolist():
-        exact, name = vectors[index], features[index].name
-        whole = np.array_equal(exact, np.round(exact), equal_nan=True)
-        if not whole and (
-            high[index] - low[index] > 1e-4 * size[index] or np.nanstd(exact) < 1e-12 * size[index]
-        ):
-            continue
-        before = (
-            pc.count_distinct(leaves[index].cells).as_py()
-            if size[index] >= 2**53
-            else len(np.unique(exact))
-        )
-        if (after := len(np.unique(matrix[:, index]))) < before:
-            warning = (
-                f"The feature {name!r} has {before:,} different values, but only {after:,} as "
-                "float32. If it is a time or an amount, subtract a constant from it; if it is an "
-                f"identifier, add categorical={name} or ignore={name} to columns."
-            )
-            _log.warning("%s", warning)
-            yield warning
+    size, blurred = np.maximum(high, -low), []
+    # No other column can lose that much, and searching all of them would slow every log.
+    for index in np.flatnonzero((size >= 2**24) | ((size > 0) & (high - low < 1e-3 * size))):
+        column = exact[index].astype(np.float64)
+        span, error = np.ptp(column[~np.isnan(column)]), np.abs(column - rounded[:, index])
+        # A smaller range is float64's own rounding, as between 0.3 and 0.1 + 0.2.
+        if span > 1e-13 * size[index] and np.nanmax(error) >= min(1, _MAX_ROUNDING * span):
+            blurred.append(int(index))
+    return blurred
+
+
+def _restored(rounded: np.ndarray, exact: Any, columns: Sequence[int]) -> np.ndarray:
+    matrix = rounded.astype(np.float64) if columns else rounded
+    for index in columns:
+        matrix[:, index] = exact[index]
+    return matrix
 
 
 def read_dense(columns: Sequence[Column], source: str) -> Features:
@@ -107,7 +122,7 @@ def read_dense(columns: Sequence[Column], source: str) -> Features:
     limits.check_size(source, features=1, rows=rows * width)
     parts = [pc.list_flatten(column.cells).to_numpy().reshape(-1, width) for column in columns]
     features = tuple(Feature(str(index)) for index in range(width))
-    return Features(np.concatenate(parts, dtype=np.float32), features, ())
+    return Features(narrowest(np.concatenate(parts)), features, ())
 
 
 def missing_note(features: Sequence[Feature], matrix: np.ndarray) -> list[str]:

@@ -23,7 +23,7 @@ class Log:
 
     Attributes:
         schema: The names and kinds of the features and actions.
-        states: Raw features, float32 `[S, F]`.
+        states: Raw features `[S, F]`: float32, or float64 where that would blur one.
         possible: The actions on offer in each state, `[S, K]` with -1 for an empty slot.
             `None` if all M always are, or if actions are continuous.
         action_table: The features of the distinct actions, float32 `[M, G]`, or `None`.

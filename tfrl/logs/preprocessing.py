@@ -55,7 +55,7 @@ def preprocess(statistics: Mapping[str, Any], raw: np.ndarray) -> np.ndarray:
     A number x becomes z = (x - center) gain, then sign(z) log(1 + |z|) if it is compressed, and is
     clipped. A missing number is 0. An unseen category sets none of its feature's inputs.
     """
-    center, gain = (np.array(statistics[key], np.float32) for key in ("center", "gain"))
+    center, gain = (np.array(statistics[key], raw.dtype) for key in ("center", "gain"))
     scaled = np.nan_to_num((raw[..., statistics["numeric"]] - center) * gain)
     scaled = np.where(statistics["compress"], np.sign(scaled) * np.log1p(np.abs(scaled)), scaled)
     parts = [

@@ -130,7 +130,7 @@ class _Features:
 
     def matrix(self, rows: Sequence[Row], what: str) -> np.ndarray:
         """Float32 `[n, F]`, with NaN for a missing value."""
-        matrix = np.full((len(rows), len(self._features)), np.nan, np.float32)
+        matrix = np.full((len(rows), len(self._features)), np.nan)
         for index, row in enumerate(rows):
             where = f"{what} {index + 1}"
             if not isinstance(row, Mapping):

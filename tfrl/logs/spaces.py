@@ -14,7 +14,7 @@ from tfrl.logs.log import NO_ACTION, Log
 from tfrl.logs.preprocessing import fit_preprocessing
 from tfrl.logs.schema import Schema
 from tfrl.spaces.description import Spaces
-from tfrl.spaces.features import CANDIDATES, MISSING, candidates_leaf, logged_leaves
+from tfrl.spaces.features import CANDIDATES, MISSING, candidates_leaf, logged_leaves, state_leaves
 
 
 def spaces_for(log: Log, *, parametric: bool, known: Spaces | None = None) -> Spaces:
@@ -25,6 +25,7 @@ def spaces_for(log: Log, *, parametric: bool, known: Spaces | None = None) -> Sp
     it holds the state's `preprocessing`; and where actions have features, their
     `action_preprocessing` and, if they are always the same, their `action_table`.
     """
+    precise = set(known.precise if known else ())
     known = known or recorded_spaces(log)
     schema = log.schema if known is None else schema_for(log, known)
     features: dict[str, Any] = {"schema": {**schema.to_dict(), "spaces": None}}
@@ -48,6 +49,8 @@ def spaces_for(log: Log, *, parametric: bool, known: Spaces | None = None) -> Sp
             features["action_preprocessing"] = fit_preprocessing(table, described)
         if candidates_leaf(known) is None:
             features["action_table"] = np.nan_to_num(table, nan=MISSING).tolist()
+    if log.states.dtype == np.float64:
+        precise |= {leaf.name for leaf in state_leaves(known) if leaf.is_measured}
     masked = known.masked or log.possible is not None
     return Spaces(
         known.observation,
@@ -56,6 +59,7 @@ def spaces_for(log: Log, *, parametric: bool, known: Spaces | None = None) -> Sp
         frame_stack=known.frame_stack,
         features=features,
         encode=known.encode,
+        precise=precise,
     )
 
 
@@ -127,5 +131,5 @@ def _with_fixed_actions(log: Log) -> Spaces:
 
 def _only_standardises(statistics: dict[str, Any]) -> bool:
     """Then the stock normaliser does the job, and online algorithms can start from the model."""
-    plain = len(statistics["numeric"]) == statistics["size"] and max(statistics["gain"]) < 1e3
+    plain = len(statistics["numeric"]) == statistics["size"]
     return plain and not statistics["missing"] and not any(statistics["compress"])

@@ -387,7 +387,7 @@ class _Matching:
         for index, codes in self._codes.items():
             known = ~np.isnan(result[:, index])
             result[known, index] = codes[result[known, index].astype(int)]
-        return result.astype(np.float32)
+        return result.astype(matrix.dtype)
 
 
 def _mask_leaf(mask: np.ndarray | None, rows: int, shape: tuple[int, ...]) -> np.ndarray:

@@ -15,31 +15,33 @@ from tfrl.errors import UsageError
 from tfrl.models.embedding import Codes, Embedding
 from tfrl.models.preprocessing import preprocess
 from tfrl.ops.moments import merge_moments
+from tfrl.ops.precision import difference
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import state_preprocessing
-from tfrl.spaces.leaf import Leaf, key_of
+from tfrl.spaces.leaf import NO_BOUND, Leaf, key_of
 from tfrl.spaces.sets import EDGES, ITEMS, MASK, ItemSet
 
 _CLIP = 10.0
 # Stands for infinity, as LiteRT's converter loses the batch axis of a product with zeros.
 _HUGE = 1e38
-# Environments write "no bound" as the largest float about as often as they write infinity.
-_NO_BOUND = 1e18
 _MAX_QUIET_ONE_HOT = 2000
 
 
 class Normalizer(keras.layers.Layer):
     """`clip((x - mean) / std, -10, 10)` by running statistics; the identity until first updated.
 
-    A feature that has never varied has no scale, so it gives 0 whatever its value.
+    A feature that has never varied has no scale, so it gives 0 whatever its value. The mean is
+    subtracted in `mean_dtype`, so that with float64 large values keep their differences.
 
     `count` is minus the number of samples. A positive one marks the weights of releases up to
     0.2, which added 1e-8 to the variance, and so tells them apart in whatever file they come.
     """
 
-    def __init__(self, shape: tuple[int, ...], **kwargs: Any) -> None:
-        super().__init__(dtype="float32", **kwargs)
-        self.mean = self.add_weight(shape, "zeros", trainable=False, name="mean")
+    def __init__(self, shape: tuple[int, ...], mean_dtype: str = "float32", **kwargs: Any) -> None:
+        super().__init__(dtype="float32", autocast=False, **kwargs)
+        self.mean = self.add_weight(
+            shape, "zeros", mean_dtype, trainable=False, autocast=False, name="mean"
+        )
         self.variance = self.add_weight(shape, "ones", trainable=False, name="variance")
         self.count = self.add_weight((), "zeros", trainable=False, name="count")
         self.built = True
@@ -52,18 +54,19 @@ class Normalizer(keras.layers.Layer):
         variance = self.applied_variance()
         gain = tf.math.rsqrt(tf.where(variance > 0, variance, _HUGE))
         limit = tf.where(tf.equal(self.count, 0.0), _HUGE, _CLIP)
-        return tf.maximum(tf.minimum((values - self.mean) * gain, limit), -limit)
+        centred = difference(tf.cast(values, self.mean.dtype), self.mean)
+        return tf.maximum(tf.minimum(centred * gain, limit), -limit)
 
     def applied_variance(self) -> tf.Tensor:
         return self.variance + tf.where(self.count > 0, 1e-8, 0.0)
 
     def update(self, values: tf.Tensor, weight: tf.Tensor) -> None:
         """Adds `values [B, ...]` with 0/1 `weight [B]` to the statistics."""
-        moments = tf.convert_to_tensor(self.mean), self.applied_variance(), tf.abs(self.count)
-        mean, variance, count = merge_moments(*moments, values, weight)
+        arguments = self.mean, self.applied_variance(), tf.abs(self.count), values, weight
+        mean, variance, count = merge_moments(*(tf.cast(x, self.mean.dtype) for x in arguments))
         self.mean.assign(mean)
-        self.variance.assign(variance)
-        self.count.assign(-count)
+        self.variance.assign(tf.cast(variance, tf.float32))
+        self.count.assign(tf.cast(-count, tf.float32))
 
 
 class ObservationEncoder:
@@ -90,7 +93,9 @@ class ObservationEncoder:
                 "Choose them with columns=, and leave encode out."
             )
         self.normalizers = {
-            leaf.name: Normalizer(leaf.shape[leaf.item_axes :], name=f"{leaf.name}_normalizer")
+            leaf.name: Normalizer(
+                leaf.shape[leaf.item_axes :], _float_type(leaf), name=f"{leaf.name}_normalizer"
+            )
             for leaf in leaves
             if leaf.is_measured and not self._is_mask(leaf)
         }
@@ -149,13 +154,13 @@ class ObservationEncoder:
         `arrays` are raw leaves `[B, ...]` by name, and `weight` is `[B]`.
         """
         if not leaf.item_axes:
-            return tf.cast(arrays[leaf.name], tf.float32), weight
+            return arrays[leaf.name], weight
         own = self._set_of[leaf.name]
         present = _presence(own, arrays)
         if leaf is own.edges:
             present = tf.minimum(_links(own, arrays, present), 1.0)
         weights = present * tf.reshape(weight, [-1] + [1] * leaf.item_axes)
-        values = _zero_padding(tf.cast(arrays[leaf.name], tf.float32), present)
+        values = _zero_padding(tf.cast(arrays[leaf.name], _float_type(leaf)), present)
         return tf.reshape(values, [-1, *leaf.shape[leaf.item_axes :]]), tf.reshape(weights, [-1])
 
     def example(self, leaf: Leaf, batch: int, rng: np.random.Generator) -> np.ndarray:
@@ -181,13 +186,13 @@ class ObservationEncoder:
 
     def encode_leaf(self, leaf: Leaf, part: Any) -> tf.Tensor:
         if leaf.name in self._fitted:
-            return preprocess(self._fitted[leaf.name], tf.cast(part, tf.float32))
+            return preprocess(self._fitted[leaf.name], tf.cast(part, _float_type(leaf)))
         if leaf.name in self.embeddings:
             return self.embeddings[leaf.name](tf.cast(part, tf.int32))
         if leaf.shows_image:
             return _unit_range(leaf, tf.cast(part, tf.float32), self._image_axes(leaf))
         if leaf.name in self.normalizers:
-            return self.normalizers[leaf.name](tf.cast(part, tf.float32))
+            return self.normalizers[leaf.name](tf.cast(part, _float_type(leaf)))
         if leaf.kind == "raw":
             return tf.cast(part, tf.float32)
         if leaf.item_axes and isinstance(leaf.space, gym.MultiDiscrete):
@@ -242,6 +247,10 @@ def _suggest_embedding(key: str, width: int) -> None:
     )
 
 
+def _float_type(leaf: Leaf) -> str:
+    return "float64" if leaf.dtype == np.float64 else "float32"
+
+
 def _presence(own: ItemSet, arrays: Mapping[str, Any]) -> tf.Tensor:
     """`[B, N]`: 1 for an item and 0 for padding."""
     if own.mask:
@@ -274,7 +283,7 @@ def _unit_range(leaf: Leaf, pixels: tf.Tensor, axes: str) -> tf.Tensor:
     low, high = float(leaf.space.low.min()), float(leaf.space.high.max())
     if leaf.is_image:
         return pixels * (1 / max(high, 1.0))
-    return (pixels - low) * (1 / (high - low)) if 0 < high - low < _NO_BOUND else pixels
+    return (pixels - low) * (1 / (high - low)) if 0 < high - low < NO_BOUND else pixels
 
 
 def observed_mask(spaces: Spaces, leaves: Mapping[str, tf.Tensor]) -> tf.Tensor:

@@ -7,7 +7,6 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from tfrl.envs.cautions import PrecisionWatch
 from tfrl.envs.infos import Info, number_at, numbers_in
 from tfrl.envs.state.parts import layers_of
 from tfrl.envs.vector import copy_mask, copy_observation
@@ -76,9 +75,6 @@ class _Rules:
         self.infos: list[Any] = []
         self._index = {agent: index for index, agent in enumerate(roster.agents)}
         self._slots = slots_of(roster).tolist()
-        self._watches: list[Any] = [
-            _may_round(kind) and PrecisionWatch(kind) for kind in roster.kinds
-        ]
         for kind, leaves, mask in zip(
             roster.kinds, self.observed.observation, self.observed.mask, strict=True
         ):
@@ -181,8 +177,6 @@ class _Rules:
                 copy_mask(spaces, mask, allowed, ...)
         except (EnvError, UsageError) as error:
             raise EnvError(f"For {self.roster.agents[index]}: {error}") from None
-        if self._watches[kind] and not self._watches[kind].look(observation):
-            self._watches[kind] = None
 
 
 class _TurnRules(_Rules):
@@ -269,10 +263,6 @@ def _is_like(value: Any, target: np.ndarray) -> bool:
     if type(value) is not np.ndarray or value.shape != target.shape:
         return False
     return value.dtype == target.dtype or value.dtype.kind in _SAFE_KINDS.get(target.dtype.kind, "")
-
-
-def _may_round(spaces: Spaces) -> bool:
-    return any(leaf.space.dtype.itemsize > 2 for leaf in spaces.observation_layout.leaves)
 
 
 def _is_mappings(outcome: Any, count: int) -> bool:

@@ -148,7 +148,8 @@ class FastActor:
         return traced().get_concrete_function(*specs)  # type: ignore[no-any-return]
 
     def _in_tensorflow(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return [output.numpy() for output in self._traced(*map(tf.constant, inputs))]
+        typed = map(tf.constant, inputs, [array.dtype for array in self._example])
+        return [output.numpy() for output in self._traced(*typed)]
 
     def _use_litert(self, transposed: frozenset[int]) -> None:
         """Converts and checks the function. If this raises, the backend stays as it was."""

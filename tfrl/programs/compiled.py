@@ -18,6 +18,7 @@ from tfrl.ops.control import Metrics
 from tfrl.ops.trust_region import flatten
 from tfrl.programs.program import Program
 from tfrl.spaces.batch import Batch
+from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import leaves_of
 
 Knobs = Mapping[str, tf.Tensor]
@@ -27,6 +28,7 @@ Update = Callable[[Batch, Knobs, tf.Tensor], Metrics]
 _DIGIT = 2**20
 # XLA joins larger weights more slowly than it returns them apart.
 _MAX_PACKED_SIZE = 4096
+_UNPACKED = (tf.uint8, tf.float64)
 
 
 class UpdateCompiler:
@@ -36,14 +38,17 @@ class UpdateCompiler:
         update: A function of a batch of tensors, the knobs and a stateless seed.
         check: Sees the first batch of each shape, before it is compiled for.
         config: The agent's, for `run_eagerly` and `precision`.
+        spaces: The agent's, which say what must not be rounded to float32.
 
     Attributes:
         use_xla: Whether programs that are compiled from now on use XLA.
         returned_weights: After each update, the values of the weights given to `return_weights`.
     """
 
-    def __init__(self, update: Update, check: Callable[[Batch], None], config: AgentConfig) -> None:
-        self._update, self._check, self._config = update, check, config
+    def __init__(
+        self, update: Update, check: Callable[[Batch], None], config: AgentConfig, spaces: Spaces
+    ) -> None:
+        self._update, self._check, self._config, self._spaces = update, check, config, spaces
         self.use_xla = True
         self.returned_weights: list[np.ndarray] = []
         self._returned: list[keras.Variable] = []
@@ -55,7 +60,11 @@ class UpdateCompiler:
         if key not in self._programs:
             batch = batch.map(np.asarray)
             self._check(batch)
-            self._programs[key] = CompiledUpdate(self._update, batch, self._returned, self.compile)
+            precise = set(map(id, batch.precise_arrays(self._spaces)))
+            specs = batch.map(
+                lambda a: tf.TensorSpec(a.shape, np.float64 if id(a) in precise else _canonical(a))
+            )
+            self._programs[key] = CompiledUpdate(self._update, specs, self._returned, self.compile)
         metrics, self.returned_weights = self._programs[key](batch, arrays, knobs, seed)
         return metrics
 
@@ -123,22 +132,24 @@ class CompiledFunction:
 
 
 class CompiledUpdate:
-    """`update(batch, knobs, seed)` for batches shaped like `example`.
+    """`update(batch, knobs, seed)` for batches that fit `specs`, a batch of `TensorSpec`s.
 
-    Images and large weights cross as they are. All else crosses as one float32 vector each way.
+    Images, float64 leaves and large weights cross as arrays of their own. All else crosses as one
+    float32 vector each way.
     """
 
     def __init__(
         self,
         update: Update,
-        example: Batch,
+        specs: Batch,
         returned: Sequence[keras.Variable],
         compile: Callable[[Callable[..., Any]], CompiledFunction],
     ) -> None:
         self._update, self._returned = update, returned
-        self._example = example.map(lambda a: tf.TensorSpec(a.shape, _canonical(a.dtype)))
-        self._is_image = [spec.dtype == tf.uint8 for spec in leaves_of(self._example.fields())]
-        self._is_small = [not is_image for is_image in self._is_image]
+        self._specs = specs
+        types = [spec.dtype for spec in leaves_of(specs.fields())]
+        self._is_small = [dtype not in _UNPACKED for dtype in types]
+        self._unpacked = [(i, t.as_numpy_dtype) for i, t in enumerate(types) if t in _UNPACKED]
         self._is_packed = [
             weight.dtype == "float32" and math.prod(weight.shape) <= _MAX_PACKED_SIZE
             for weight in returned
@@ -158,12 +169,13 @@ class CompiledUpdate:
         small = itertools.compress(arrays, self._is_small)
         numbers = [*knobs.values(), *divmod(seed[0], _DIGIT), *divmod(seed[1], _DIGIT)]
         packed = np.concatenate([*small, numbers], axis=None, dtype=np.float32, casting="unsafe")
-        if not np.isfinite(packed).all():
+        own = [arrays[index].astype(dtype, copy=False) for index, dtype in self._unpacked]
+        if not all(np.isfinite(x).all() for x in (packed, *own) if x.dtype.kind == "f"):
             fields = batch.fields().items()
             bad = [k for k, v in fields if not all(np.isfinite(a).all() for a in leaves_of(v))]
             where = ", ".join(bad) or "a number beyond float32"
             raise UsageError(f"The batch holds NaN or infinity in: {where}.")
-        outputs = self.function.flat(packed, *itertools.compress(arrays, self._is_image))
+        outputs = self.function.flat(packed, *own)
         values, *large = map(np.asarray, outputs)  # Views, where `numpy()` would copy.
         count = len(self._metric_names)
         metrics = dict(zip(self._metric_names, values[:count].tolist(), strict=True))
@@ -174,16 +186,16 @@ class CompiledUpdate:
             weights = [next(sources[is_packed]) for is_packed in self._is_packed]
         return metrics, weights
 
-    def _unpack_and_update(self, packed: tf.Tensor, *images: tf.Tensor) -> Any:
-        specs = leaves_of(self._example.fields())
-        sizes = [spec.shape.num_elements() for spec in specs if spec.dtype != tf.uint8]
+    def _unpack_and_update(self, packed: tf.Tensor, *own: tf.Tensor) -> Any:
+        specs = leaves_of(self._specs.fields())
+        sizes = [spec.shape.num_elements() for spec in specs if spec.dtype not in _UNPACKED]
         *small, knobs, digits = tf.split(packed, [*sizes, len(self._knob_names), 4])
         digits = tf.cast(digits, tf.int64)
         seed = digits[::2] * _DIGIT + digits[1::2]
-        sources = {False: iter(small), True: iter(images)}
-        batch = self._example.map(
+        sources = {False: iter(small), True: iter(own)}
+        batch = self._specs.map(
             lambda spec: tf.cast(
-                tf.reshape(next(sources[spec.dtype == tf.uint8]), spec.shape), spec.dtype
+                tf.reshape(next(sources[spec.dtype in _UNPACKED]), spec.shape), spec.dtype
             )
         )
         metrics = self._update(
@@ -203,7 +215,7 @@ def _warn_of_slow_bfloat16() -> None:
     )
 
 
-def _canonical(dtype: np.dtype[Any]) -> Any:
-    if dtype in (np.uint8, np.bool_):
-        return dtype
-    return np.float32 if dtype.kind == "f" else np.int32
+def _canonical(array: np.ndarray) -> Any:
+    if array.dtype in (np.uint8, np.bool_):
+        return array.dtype
+    return np.float32 if array.dtype.kind == "f" else np.int32

@@ -20,7 +20,7 @@ class LiteProgram(NamedTuple):
 
 
 class LiteRuntime:
-    """Calls a `LiteProgram` on lists of arrays with exactly the traced shapes and types."""
+    """Calls a `LiteProgram` on lists of arrays with exactly the traced shapes."""
 
     def __init__(self, program: LiteProgram) -> None:
         from ai_edge_litert.interpreter import Interpreter
@@ -28,7 +28,8 @@ class LiteRuntime:
         with silenced():
             self._interpreter: Any = Interpreter(model_content=program.flatbuffer, num_threads=1)
             self._interpreter.allocate_tensors()
-        inputs = [detail["index"] for detail in self._interpreter.get_input_details()]
+        self._types = {x["index"]: x["dtype"] for x in self._interpreter.get_input_details()}
+        inputs = list(self._types)
         self._inputs, self._weights = inputs[: program.input_count], inputs[program.input_count :]
         self._transposed = program.transposed
         self._outputs = [detail["index"] for detail in self._interpreter.get_output_details()]
@@ -40,6 +41,9 @@ class LiteRuntime:
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         interpreter = self._interpreter
         for index, array in zip(self._inputs, inputs, strict=False):
-            interpreter.set_tensor(index, array)
+            try:
+                interpreter.set_tensor(index, array)
+            except ValueError:  # Only one of the model and the environment keeps float64.
+                interpreter.set_tensor(index, array.astype(self._types[index]))
         interpreter.invoke()
         return [interpreter.get_tensor(index) for index in self._outputs]

@@ -44,11 +44,13 @@ class SavedRuntime:
                 Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(folder, name).write_bytes(content)
             self._module = tf.saved_model.load(folder)
+        (traced,) = self._module.act.concrete_functions
+        self._types = [spec.dtype for spec in traced.structured_input_signature[0]]
         self._weights: list[tf.Tensor] = []
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         self._weights = [tf.constant(weight) for weight in weights]
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        outputs = self._module.act(*map(tf.constant, inputs), *self._weights)
+        outputs = self._module.act(*map(tf.constant, inputs, self._types), *self._weights)
         return [output.numpy() for output in outputs]

@@ -109,7 +109,7 @@ class SpacesInterface(Interface):
         self._feature_names = {feature.name for feature in log_schema(spaces).features}
         with_gaps = fitted_inputs(spaces)
         specs = {
-            leaf.name: Spec(np.dtype(leaf.space.dtype), leaf.shape, leaf, leaf.name in with_gaps)
+            leaf.name: Spec(leaf.exported_dtype, leaf.shape, leaf, leaf.name in with_gaps)
             for leaf in self._layout.leaves
         }
         if masked and not spaces.mask_in_observation:

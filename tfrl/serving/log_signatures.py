@@ -81,7 +81,7 @@ def _trace_from_text(
     for name, texts in text_names.items():
         outer, numbers = specs[name].shape[:-1], len(matrices[name]) - len(texts)
         inputs |= {own: tf.TensorSpec(outer, tf.string, own) for own in texts.values()}
-        inputs[name] = tf.TensorSpec([*outer, numbers], tf.float32, name)
+        inputs[name] = tf.TensorSpec([*outer, numbers], specs[name].dtype, name)
         if not numbers:
             del inputs[name]
 
@@ -92,7 +92,7 @@ def _trace_from_text(
                 category_codes(given[texts[index]], feature) if index in texts else next(numbers)
                 for index, feature in enumerate(matrices[name])
             ]
-            given[name] = tf.stack(columns, -1)
+            given[name] = tf.stack([tf.cast(column, specs[name].dtype) for column in columns], -1)
         return function(given)
 
     return trace(from_text, inputs)

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.errors import import_extra
+from tfrl.ops.precision import float64_subtraction
 from tfrl.serving.check import CHECKED_ROWS, check_export
 from tfrl.serving.conversion import converting
 from tfrl.serving.describe import describe_function
@@ -32,8 +33,10 @@ def write(signature: Signature, manifest: Manifest, path: Path) -> None:
         inputs = dict(zip(specs, tensors, strict=True))
         # Any other tf.where becomes a sum of products, through which a NaN would spread.
         for name in fitted_inputs(signature.model.spaces):
-            inputs[name] = tf.where(tf.math.is_nan(inputs[name]), MISSING, inputs[name])
-        return function(inputs)
+            missing = tf.constant(MISSING, inputs[name].dtype)
+            inputs[name] = tf.where(tf.math.is_nan(inputs[name]), missing, inputs[name])
+        with float64_subtraction():
+            return function(inputs)
 
     with converting("ONNX"):
         proto = _convert(tf2onnx, by_position.get_concrete_function(*specs.values()), list(specs))

@@ -155,7 +155,7 @@ class Signature:
         return outputs
 
     def _dtype(self, leaf: Leaf) -> np.dtype[Any]:
-        own = np.dtype(leaf.space.dtype)
+        own = leaf.exported_dtype
         return leaf.dtype if own.name in self._unsupported else own
 
 

@@ -12,10 +12,7 @@ import numpy as np
 from tfrl.errors import UsageError
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import Leaf, leaves_of
-from tfrl.spaces.leaf import key_of
-
-# Environments write "no bound" as the largest float about as often as they write infinity.
-_LARGEST_BOUND = 1e18
+from tfrl.spaces.leaf import NO_BOUND, key_of
 
 
 class BoxScale(NamedTuple):
@@ -30,8 +27,8 @@ class BoxScale(NamedTuple):
 
 def box_scale(leaf: Leaf) -> BoxScale:
     low, high = (np.asarray(side, np.float64) for side in (leaf.space.low, leaf.space.high))
-    low, high = (np.clip(side, -_LARGEST_BOUND, _LARGEST_BOUND) for side in (low, high))
-    bounded = (low > -_LARGEST_BOUND) & (high < _LARGEST_BOUND)
+    low, high = (np.clip(side, -NO_BOUND, NO_BOUND) for side in (low, high))
+    bounded = (low > -NO_BOUND) & (high < NO_BOUND)
     centre = np.where(bounded, (low + high) / 2, np.clip(0, low, high))
     radius = np.where(bounded & (high > low), (high - low) / 2, 1)
     # Rounding a float64 bound to float32 must not move it outwards.

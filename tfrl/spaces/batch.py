@@ -85,6 +85,14 @@ class Batch:
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
+    def precise_arrays(self, spaces: Spaces) -> list[Any]:
+        """The leaves that `spaces` hold in float64, also those among columns in `extras`."""
+        layout = spaces.observation_layout
+        names = {leaf.name for leaf in layout.leaves if leaf.dtype == np.float64}
+        groups = [layout.by_name(self.observation), layout.by_name(self.next_observation)]
+        groups += [columns for columns in self.extras.values() if isinstance(columns, dict)]
+        return [x for group in groups for key, x in group.items() if key.split("/")[-1] in names]
+
     def check(self, spaces: Spaces, num_envs: int | None) -> None:
         """Refuses arrays whose shapes or types do not fit `num_envs` environments of `spaces`."""
         lead = self.reward.shape

@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from tfrl.formats import FORMAT_VERSION
 from tfrl.formats.spaces import upgrade_spaces
 from tfrl.spaces.layout import Layout
 from tfrl.spaces.leaf import Leaf, key_of
+from tfrl.spaces.precision import precise_leaves
 
 _MAX_COLOURS = 4
 
@@ -31,6 +32,8 @@ class Spaces:
             Replay then stores each frame once.
         features: What a log's features and actions mean, and their fitted preprocessing, as JSON.
         encode: How each key of the observation reaches the network; see the setting `encode`.
+        precise: The names of the leaves that stay in float64 until they are normalised, as Unix
+            times must. By default, those whose space allows large numbers that float32 rounds.
 
     Examples:
         >>> spaces = tfrl.Spaces(gym.spaces.Box(0, 1, (3,)), gym.spaces.Discrete(4), masked=True)
@@ -46,10 +49,15 @@ class Spaces:
         frame_stack: int = 1,
         features: dict[str, Any] | None = None,
         encode: Any = None,
+        precise: Collection[str] | None = None,
     ) -> None:
         self.observation = observation
         self.action = action
+        self.precise = sorted(precise or ())
         self._read_observation(read_encode(encode))
+        if precise is None and (wide := precise_leaves(self.observation_layout)):
+            self.precise = sorted(wide)
+            self._read_observation(self.encode)
         self.action_layout = Layout(action, "action")
         self.frame_stack = frame_stack
         self.features = features
@@ -141,6 +149,7 @@ class Spaces:
             "format_version": FORMAT_VERSION,
             **({"features": self.features} if self.features else {}),
             **({"encode": self.encode} if self.encode else {}),
+            **({"precise": self.precise} if self.precise else {}),
         }
 
     @classmethod
@@ -153,6 +162,7 @@ class Spaces:
             frame_stack=data["frame_stack"],
             features=data.get("features"),
             encode=data.get("encode"),
+            precise=data.get("precise", ()),
         )
 
     def __repr__(self) -> str:
@@ -161,7 +171,9 @@ class Spaces:
     def _read_observation(self, encode: dict[str, str]) -> None:
         self.encode = encode
         choices = int(self.action.n) if isinstance(self.action, gym.Discrete) else None
-        self.observation_layout = Layout(self.observation, "observation", encode, choices)
+        self.observation_layout = Layout(
+            self.observation, "observation", encode, choices, self.precise
+        )
 
     def _check_frame_stack(self) -> None:
         stack = self.frame_stack
@@ -209,7 +221,7 @@ def _has_channels_first(first: int, middle: int, last: int) -> bool:
 
 def _signature(layout: Layout) -> list[Any]:
     return [
-        (leaf.path, leaf.shape, leaf.dtype, isinstance(leaf.space, gym.MultiBinary))
+        (leaf.path, leaf.shape, leaf.dtype.kind, isinstance(leaf.space, gym.MultiBinary))
         + (() if leaf.is_box else (leaf.start.tolist(), leaf.counts.tolist()))
         for leaf in layout.leaves
     ]

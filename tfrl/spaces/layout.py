@@ -1,7 +1,7 @@
 """A nested space as a fixed, named list of array leaves."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +22,7 @@ class Layout:
     """The leaves of a space, with Dict keys sorted so that their given order never matters.
 
     `encode` is as `read_encode` gives it, and `choices` is the number of Discrete actions.
+    `precise` names the leaves to hold in float64.
 
     Attributes:
         parts: The sets, and the leaves outside any set.
@@ -34,10 +35,11 @@ class Layout:
         role: str,
         encode: Mapping[str, str] | None = None,
         choices: int | None = None,
+        precise: Collection[str] = (),
     ) -> None:
         self.space = space
         self.role = role
-        structure = Structure(space, role, encode or {}, choices)
+        structure = Structure(space, role, encode or {}, choices, precise)
         self._tree, self.leaves, self.parts = structure.tree, structure.leaves, structure.parts
         if not self.leaves:
             cause = ", once encode has ignored its keys" if encode else ""

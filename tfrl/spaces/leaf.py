@@ -15,6 +15,8 @@ ARRAY_SPACES = (gym.Box, gym.Discrete, gym.MultiDiscrete, gym.MultiBinary)
 # Whole numbers cross into compiled code as float32, which is exact up to here.
 _MAX_INDEX = 2**24
 _MAX_FLOAT = np.finfo(np.float32).max
+# Environments write "no bound" as the largest float about as often as they write infinity.
+NO_BOUND = 1e18
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Leaf:
     Attributes:
         encoding: What `encode` chose for it. That never changes how it is stored.
         item_axes: How many of its first axes count the items of a set: 1, or 2 for edges.
+        is_precise: Whether it is held in float64, provided that it `is_measured`.
     """
 
     name: str
@@ -32,6 +35,7 @@ class Leaf:
     role: str = "observation"
     encoding: Encoding | None = None
     item_axes: int = 0
+    is_precise: bool = False
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:
@@ -74,9 +78,17 @@ class Leaf:
     @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
         """The type in which tfrl holds this leaf, whatever the environment uses."""
-        if self.is_box:
-            return np.dtype(np.uint8 if self.is_image else np.float32)
-        return np.dtype(np.int32)
+        if not self.is_box:
+            return np.dtype(np.int32)
+        if self.is_image:
+            return np.dtype(np.uint8)
+        return np.dtype(np.float64 if self.is_precise and self.is_measured else np.float32)
+
+    @property
+    def exported_dtype(self) -> np.dtype[Any]:
+        """The space's own type, unless that would round what tfrl holds in float64."""
+        is_widened = self.dtype == np.float64 and self.space.dtype.kind == "f"
+        return self.dtype if is_widened else np.dtype(self.space.dtype)
 
     @property
     def counts(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Reads a space, with the choices of `encode`, into its leaves and its sets."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -28,9 +28,14 @@ class Structure:
     """
 
     def __init__(
-        self, space: Any, role: str, encode: Mapping[str, str], choices: int | None
+        self,
+        space: Any,
+        role: str,
+        encode: Mapping[str, str],
+        choices: int | None,
+        precise: Collection[str],
     ) -> None:
-        self._role, self._choices = role, choices
+        self._role, self._choices, self._precise = role, choices, precise
         self._encodings = {key: parse_encoding(key, text) for key, text in encode.items()}
         if "observation" in self._encodings and not isinstance(space, gym.Dict):
             self._encodings[WHOLE] = self._encodings.pop("observation")
@@ -93,7 +98,7 @@ class Structure:
             name += "_"
         if item_axes and not encoding and np.max(getattr(space, "nvec", 0)) > _MAX_ONE_HOT:
             encoding = Encoding("embed")
-        leaf = Leaf(name, path, space, self._role, encoding, item_axes)
+        leaf = Leaf(name, path, space, self._role, encoding, item_axes, name in self._precise)
         leaf.check()
         self.leaves.append(leaf)
         if not item_axes:

@@ -45,7 +45,7 @@ class GraphEnvs(Envs):
 
     def __init__(self, env: GraphEnv, num_envs: int, seed: int, encode: Any = None) -> None:
         self.env, self.num_envs = env, num_envs
-        self.spaces = Spaces(env.observation_space, env.action_space, encode=encode)
+        self.spaces = Spaces(env.observation_space, env.action_space, encode=encode, precise=())
         self.arrays = StepArrays(self.spaces, num_envs)
         self._reset(seed)
         self.fresh_seed = seed
