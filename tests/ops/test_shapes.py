@@ -12,10 +12,11 @@ import tensorflow as tf
 
 import tfrl
 from tfrl import ops
-from tfrl.ops import control, losses, returns, trust_region
+from tfrl.ops import control, distributions, losses, moments, returns, trust_region
 
 STEPS, SAMPLES, ACTIONS = np.ones((4, 4), np.float32), np.ones(4, np.float32), np.ones(4, np.int32)
 SEED = np.array([1, 2])
+CHOICE, NORMAL = distributions.Categorical(STEPS), distributions.Gaussian(STEPS, SAMPLES)
 # Valid arguments. The sizes are all equal, so that a wrong rank would broadcast.
 CALLS = {
     losses.weighted_mean: (SAMPLES, SAMPLES),
@@ -40,6 +41,14 @@ CALLS = {
     trust_region.conjugate_gradient: (lambda v: 2 * v, SAMPLES, 2),
     trust_region.line_search: (lambda fraction: (fraction, fraction), 0.5, 0.5, 3),
     trust_region.project_gradient: (STEPS, STEPS, 1.0),
+    moments.merge_moments: (SAMPLES, SAMPLES, 1.0, STEPS, SAMPLES),
+    distributions.apply_mask: (STEPS, STEPS > 0),
+    distributions.select: (STEPS, ACTIONS),
+    distributions.squashed_sample: (STEPS, STEPS, STEPS),
+    CHOICE.sample: (STEPS / 2,),
+    CHOICE.log_prob: (ACTIONS,),
+    NORMAL.sample: (STEPS,),
+    NORMAL.log_prob: (STEPS,),
     control.fold: (SEED, 1),
     control.repeat: (lambda index: {"index": index}, 2),
     control.minibatch_indices: (4, 2, SEED),
@@ -54,7 +63,7 @@ def tensors(arguments):
 
 def test_every_public_function_checks_its_shapes():
     for found in pkgutil.iter_modules(ops.__path__):
-        if found.name in ("shapes", "distributions", "moments"):
+        if found.name == "shapes":
             continue
         module = importlib.import_module(f"tfrl.ops.{found.name}")
         for name, function in inspect.getmembers(module, inspect.isfunction):
@@ -100,6 +109,12 @@ def test_one_more_axis_on_any_argument_is_refused(function):
 def test_the_error_says_what_was_expected_and_what_came(call, message):
     with pytest.raises(tfrl.UsageError, match=f"^{re.escape(message)}$"):
         call()
+
+
+def test_a_one_dimensional_action_needs_its_axis():
+    policy = distributions.Gaussian(tf.zeros([5, 1]), tf.zeros(1))
+    with pytest.raises(tfrl.UsageError, match=r"Gaussian.log_prob expects action .* got \[5\]"):
+        policy.log_prob(tf.zeros(5))
 
 
 def test_what_broadcasts_in_only_one_way_passes():

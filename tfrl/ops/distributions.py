@@ -11,6 +11,8 @@ from typing import Protocol
 import numpy as np
 import tensorflow as tf
 
+from tfrl.ops.shapes import shapes
+
 # Finite, so that probability 0 times its logarithm is 0 rather than NaN.
 MASKED = -1e30
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
@@ -26,17 +28,20 @@ class Distribution(Protocol):
     def kl(self, other: "Distribution") -> tf.Tensor: ...
 
 
+@shapes("scores: [...]", "mask: [...] broadcast")
 def apply_mask(scores: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
     """Makes the scores of forbidden actions lose every comparison."""
     return scores if mask is None else tf.where(mask, scores, MASKED)
 
 
+@shapes("scores: [..., n]")
 def argmax(scores: tf.Tensor) -> tf.Tensor:
     return tf.argmax(scores, axis=-1, output_type=tf.int32)
 
 
+@shapes("values: [..., n]", "index: [...] broadcast")
 def select(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
-    """`values[..., index]` for each row. Its gradient is dense, unlike that of a gather."""
+    """`values [..., n]` at `index [...]`. Its gradient is dense, unlike that of a gather."""
     chosen = tf.equal(index[..., None], tf.range(values.shape[-1]))
     return tf.reduce_sum(tf.where(chosen, values, 0.0), -1)
 
@@ -44,6 +49,7 @@ def select(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
 class Categorical:
     """One choice among n from `logits [B, n]`, or D choices from `logits [B, D, n]`."""
 
+    @shapes("logits: [B, ..., n]", "mask: [B, ..., n] broadcast")
     def __init__(self, logits: tf.Tensor, mask: tf.Tensor | None = None) -> None:
         self.logits = apply_mask(logits, mask)
         self.log_probs = tf.nn.log_softmax(self.logits)
@@ -57,6 +63,7 @@ class Categorical:
         """The probabilities laid out as the mask is."""
         return self.probs
 
+    @shapes("self.logits, noise: [...]")
     def sample(self, noise: tf.Tensor) -> tf.Tensor:
         """The Gumbel-max trick, from uniform noise shaped like the logits."""
         return argmax(self.logits - tf.math.log(-tf.math.log(noise)))
@@ -64,12 +71,14 @@ class Categorical:
     def mode(self) -> tf.Tensor:
         return argmax(self.logits)
 
+    @shapes("self.logits: [..., n]", "action: [...]")
     def log_prob(self, action: tf.Tensor) -> tf.Tensor:
         return _per_sample(select(self.log_probs, action))
 
     def entropy(self) -> tf.Tensor:
         return -_per_sample(self.probs * self.log_probs)
 
+    @shapes("self.logits, other.logits: [...]")
     def kl(self, other: Distribution) -> tf.Tensor:
         """KL(self || other)."""
         assert isinstance(other, Categorical)
@@ -79,6 +88,7 @@ class Categorical:
 class MultiCategorical(Categorical):
     """D independent choices with `counts[d]` values each, from flat `logits [B, sum(counts)]`."""
 
+    @shapes("logits, mask: [B, n]", "counts: [D]")
     def __init__(
         self, logits: tf.Tensor, counts: Sequence[int], mask: tf.Tensor | None = None
     ) -> None:
@@ -87,12 +97,13 @@ class MultiCategorical(Categorical):
         self._columns = (np.cumsum(counts)[:, None] - sizes + offsets % sizes).astype(np.int32)
         padded = tf.gather(apply_mask(logits, mask), self._columns, axis=1)
         self._in_use = np.flatnonzero(offsets < sizes)
-        super().__init__(padded, tf.constant(offsets < sizes))
+        super().__init__(padded, tf.constant((offsets < sizes)[None]))
 
     @property
     def flat_probs(self) -> tf.Tensor:
         return tf.gather(tf.reshape(self.probs, [-1, self._columns.size]), self._in_use, axis=1)
 
+    @shapes("noise: [B, n]")
     def sample(self, noise: tf.Tensor) -> tf.Tensor:
         return super().sample(tf.gather(noise, self._columns, axis=1))
 
@@ -103,6 +114,7 @@ class Bernoulli(MultiCategorical):
     The mask `[B, 2 D]` and the noise have an entry for off and one for on, switch by switch.
     """
 
+    @shapes("logits: [B, D]")
     def __init__(self, logits: tf.Tensor, mask: tf.Tensor | None = None) -> None:
         size = logits.shape[-1]
         pairs = tf.reshape(tf.stack([tf.zeros_like(logits), logits], -1), [-1, 2 * size])
@@ -112,16 +124,19 @@ class Bernoulli(MultiCategorical):
 class Gaussian:
     """Independent normals with `mean [B, D]` and `log_std` `[D]` or `[B, D]`."""
 
+    @shapes("mean: [B, D]", "log_std: [B, D] or [D] or [] broadcast")
     def __init__(self, mean: tf.Tensor, log_std: tf.Tensor) -> None:
         self.mean = mean
         self.log_std = log_std
 
+    @shapes("self.mean, noise: [B, D]")
     def sample(self, noise: tf.Tensor) -> tf.Tensor:
         return self.mean + tf.exp(self.log_std) * noise
 
     def mode(self) -> tf.Tensor:
         return self.mean
 
+    @shapes("self.mean, action: [B, D]")
     def log_prob(self, action: tf.Tensor) -> tf.Tensor:
         z = (action - self.mean) * tf.exp(-self.log_std)
         return _per_sample(-0.5 * z * z - self.log_std - _LOG_SQRT_2PI)
@@ -129,6 +144,7 @@ class Gaussian:
     def entropy(self) -> tf.Tensor:
         return _per_sample(tf.zeros_like(self.mean) + self.log_std + 0.5 + _LOG_SQRT_2PI)
 
+    @shapes("self.mean, other.mean: [B, D]")
     def kl(self, other: Distribution) -> tf.Tensor:
         """KL(self || other)."""
         assert isinstance(other, Gaussian)
@@ -144,17 +160,20 @@ class StateDependentGaussian(Gaussian):
     with variance `f^2 sigma^2`. Raffin, Kober and Stulp 2021, arXiv:2005.05719.
     """
 
+    @shapes("mean: [B, D]", "features: [B, F]", "log_sigma: [F, D]")
     def __init__(self, mean: tf.Tensor, features: tf.Tensor, log_sigma: tf.Tensor) -> None:
         self._features = features
         self._sigma = tf.exp(log_sigma)
         variance = tf.matmul(features * features, self._sigma * self._sigma)
         super().__init__(mean, 0.5 * tf.math.log(variance + 1e-6))
 
+    @shapes("self.mean: [B, D]", "noise: [B, n]")
     def sample(self, noise: tf.Tensor) -> tf.Tensor:
         weights = tf.reshape(noise, [-1, *self._sigma.shape]) * self._sigma
         return self.mean + tf.reduce_sum(self._features[:, :, None] * weights, 1)
 
 
+@shapes("mean, noise: [B, D]", "log_std: [B, D] or [D] or [] broadcast")
 def squashed_sample(
     mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:

@@ -2,10 +2,13 @@
 
 import tensorflow as tf
 
+from tfrl.ops.shapes import shapes
+
 # The square of a larger difference would overflow float32.
 _MAX_DIFFERENCE = 1e18
 
 
+@shapes("values: [B, ...]", "weight: [B]", "mean, variance: [...]", "count: [] or [...]")
 def merge_moments(
     mean: tf.Tensor, variance: tf.Tensor, count: tf.Tensor, values: tf.Tensor, weight: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

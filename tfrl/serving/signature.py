@@ -13,12 +13,12 @@ from tfrl.models.encoder import observed_mask
 from tfrl.models.inputs import POLICY_SCALE, Arrays, NoiseSpec
 from tfrl.models.pointer import without_padding
 from tfrl.models.q import epsilon_greedy
+from tfrl.programs.tracing import calls_python, requires_xla
 from tfrl.serving.names import BEST, MASK, fitted_inputs
 from tfrl.serving.scores import check_epsilon, greedy_mixture, score_actions
 from tfrl.spaces.layout import Leaf
 
 _EXPORTED_NAMES = {"allowed": MASK}
-_CALLBACKS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
 class Signature:
@@ -175,17 +175,12 @@ def trace(function: Callable[[Tensors], Tensors], specs: Mapping[str, tf.TensorS
 
 def require_portable(traced: Any) -> Any:
     """Returns the concrete function `traced`, unless it needs Python or XLA to run."""
-    graph = traced.graph.as_graph_def()
-    functions = graph.library.function
-    nodes = [*graph.node, *(node for function in functions for node in function.node_def)]
-    if any(node.op in _CALLBACKS for node in nodes):
+    if calls_python(traced):
         raise UsageError(
             "The model calls Python through tf.py_function or tf.numpy_function, which an export "
             "cannot hold. Write that part in TensorFlow operations."
         )
-    if any(
-        "_XlaMustCompile" in x.attr and x.attr["_XlaMustCompile"].b for x in (*nodes, *functions)
-    ):
+    if requires_xla(traced):
         raise UsageError(
             "The model calls a function with jit_compile=True, which serving runtimes refuse. "
             "Remove that argument: tfrl compiles training by itself."
