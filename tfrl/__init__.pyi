@@ -45,6 +45,7 @@ from .models.saving import load_model as load_model
 from .replay.buffer import Replay as Replay
 from .runs.build import Run as Run
 from .serving.policy import Policy as Policy
+from .spaces.actions import to_policy_scale as to_policy_scale
 from .spaces.batch import Batch as Batch
 from .spaces.description import Spaces as Spaces
 from .training.callbacks import Callback as Callback

@@ -20,6 +20,7 @@ from tfrl.errors import UsageError
 from tfrl.formats import FORMAT_VERSION
 from tfrl.formats.checkpoints import upgrade_agent
 from tfrl.models.base import Model
+from tfrl.models.given_actions import GivenActions
 from tfrl.models.inputs import NoiseSpec
 from tfrl.models.layer_state import LAYER_STATE, read_layer_state
 from tfrl.models.sublayers import computes_in_float16, supports_xla
@@ -121,6 +122,7 @@ class Agent(Generic[ConfigT, ModelT]):
             self.rates.watch(self.optimizer_pattern.original)
         self.source = self.source_class(self.config)
         self.compiler = UpdateCompiler(self.learn_from, self._accept, self.config, self.spaces)
+        self._given_actions = GivenActions(self.model)
         self.parts: dict[str, Stateful] = {}
         self.track(named_variables(self.model), name="model")
         self._reward_scaler: RewardScaler | None = None
@@ -179,6 +181,8 @@ class Agent(Generic[ConfigT, ModelT]):
         """One update from a `[T, N]` batch; returns its metrics."""
         if not isinstance(batch, Batch):
             raise UsageError(f"train_on_batch takes a tfrl.Batch, got {type(batch).__name__}.")
+        if not self.source.is_fixed:  # A log's actions were converted as they were read.
+            batch = self._given_actions(batch, (self.seed, self.updates))
         steps = self.source.steps_in(batch)
         knobs = self.schedules(self.steps, self.steps + steps)
         metrics = self.compiler(batch, knobs, (self.seed, self.updates))

@@ -12,7 +12,7 @@ from tfrl.models.base import Decision, Model, Tensors
 from tfrl.models.dense import head
 from tfrl.models.encoder import ObservationEncoder
 from tfrl.models.heads import Policy, PolicyHead
-from tfrl.models.inputs import NoiseSpec
+from tfrl.models.inputs import APPLIED_LOG_PROB, NoiseSpec
 from tfrl.models.pointer import action_head, without_padding
 from tfrl.models.recurrence import unroll
 from tfrl.models.torsos import Torso, UserTorso, flat_features, user_torsos
@@ -97,9 +97,9 @@ class ActorCriticModel(Model):
             observation, inputs.get("action_mask"), inputs.get("state")
         )
         action = policy.mode() if deterministic else policy.sample(inputs)
-        extras = None
+        extras = {APPLIED_LOG_PROB: policy.applied_log_prob(action)} if self.noise.normal else {}
         if len(value.shape) == 2:
-            extras = {"probs": policy.parts[0].probs}  # type: ignore[attr-defined]
+            extras["probs"] = policy.parts[0].probs  # type: ignore[attr-defined]
             value = tf.reduce_sum(extras["probs"] * value, -1)
         return Decision(action, value, policy.log_prob(action), state, extras)
 

@@ -10,7 +10,9 @@ import tensorflow as tf
 
 from tfrl.errors import UsageError
 from tfrl.models.encoder import ObservationEncoder, observed_mask
+from tfrl.models.heads import to_environment
 from tfrl.models.inputs import (
+    APPLIED_LOG_PROB,
     POLICY_SCALE,
     Arrays,
     NoiseSpec,
@@ -26,10 +28,10 @@ from tfrl.models.requirements import require_stateless_layers, require_tensorflo
 from tfrl.models.summary import summary_text
 from tfrl.models.torsos import UserTorso, build_user_torsos, check_pointer_torso
 from tfrl.programs.program import Program
-from tfrl.spaces.actions import box_scale, require_item_to_choose
+from tfrl.spaces.actions import require_item_to_choose
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import mark_missing
-from tfrl.spaces.layout import Leaf, leaves_of
+from tfrl.spaces.layout import leaves_of
 
 Tensors = dict[str, tf.Tensor]
 
@@ -146,13 +148,14 @@ class Model(keras.Model):
         """Like `action_value`, with the log-probability and a recurrent policy's next state.
 
         `state` is `[batch, state_size]`; `None`, or a true `episode_start [batch]`, clears it.
+        For a Box, `log_prob` is the log-density at the returned action, in the policy's scale.
         """
         if candidates is not None:
             raise UsageError("This model has fixed actions and takes no candidates.")
         arguments = self._caller_inputs(obs, action_mask, state, episode_start)
-        if self.state_size:
-            return PolicyStep(*self._act(*arguments, deterministic, ("value", "log_prob", "state")))
-        return PolicyStep(*self._act(*arguments, deterministic, ("value", "log_prob")), None)  # type: ignore[call-arg]
+        wanted = ("value", APPLIED_LOG_PROB, *["state"] * bool(self.state_size))
+        action, value, log_prob, *memory = self._act(*arguments, deterministic, wanted)
+        return PolicyStep(action, value, log_prob, memory[0] if memory else None)
 
     def seed(self, seed: int | None) -> None:
         """Seeds the draws of `action_value` and `step`."""
@@ -163,12 +166,14 @@ class Model(keras.Model):
 
         Inputs are the observation's leaves, `state`, the noise and the boolean mask `allowed`.
         Outputs are the action's leaves in both scales, `value`, `log_prob`, `state` and extras.
+        `log_prob` belongs to the action in the policy's scale, and `applied_log_prob` to the other.
         """
         decision = self.decide(*self._split_inputs(inputs), deterministic)
         outputs = {"value": decision.value * self.value_scale, "log_prob": decision.log_prob}
+        outputs[APPLIED_LOG_PROB] = decision.log_prob  # Unless the extras have their own.
         for leaf, part in zip(self.spaces.action_layout.leaves, decision.action, strict=True):
             outputs[POLICY_SCALE + leaf.name] = part
-            outputs[leaf.name] = _to_environment(leaf, part)
+            outputs[leaf.name] = to_environment(leaf, part)
         if decision.state is not None:
             outputs["state"] = decision.state
         return {**outputs, **(decision.extras or {})}
@@ -384,11 +389,3 @@ def _in_float32(output: Any) -> Any:
     """Losses and distributions are computed in float32, whatever the layers' precision."""
     is_float = isinstance(output, tf.Tensor) and output.dtype.is_floating
     return tf.cast(output, tf.float32) if is_float else output
-
-
-def _to_environment(leaf: Leaf, action: tf.Tensor) -> tf.Tensor:
-    if not leaf.is_box:
-        return action + leaf.start.astype(np.int32) if leaf.start.any() else action
-    scale = box_scale(leaf)
-    action = tf.minimum(tf.maximum(scale.centre + scale.radius * action, scale.low), scale.high)
-    return action if leaf.space.dtype.kind == "f" else tf.round(action)

@@ -113,10 +113,8 @@ class ContinuousModel(Model):
             action, log_prob = squashed_sample(mean, log_std, noise)
         else:
             jitter = Gaussian(best, tf.math.log(self.noise_std + 1e-12))
-            log_prob = Gaussian(tf.zeros_like(best), jitter.log_std).log_prob(
-                noise * self.noise_std
-            )
             action = tf.clip_by_value(jitter.sample(noise), -1.0, 1.0)
+            log_prob = jitter.log_prob(action)
         if "epsilon" in inputs:
             is_random = inputs["uniform"][:, :1] < inputs["epsilon"][:, None]
             action = tf.where(is_random, 2 * inputs["uniform"][:, 1:] - 1, action)

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfrl.models.encoder import Normalizer, ObservationEncoder
 from tfrl.models.torsos import flat_features
-from tfrl.spaces.actions import box_scale
+from tfrl.spaces.actions import policy_bounds
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import state_leaves
 from tfrl.spaces.layout import Leaf
@@ -45,8 +45,7 @@ class StepEncoder:
 def _as_applied(leaf: Leaf, action: Any) -> tf.Tensor:
     """Choices one-hot. A Box is clipped as for the environment, or its excess would betray it."""
     if leaf.is_box:
-        scale = box_scale(leaf)
-        low, high = ((side - scale.centre) / scale.radius for side in (scale.low, scale.high))
+        low, high = policy_bounds(leaf)
         return tf.minimum(tf.maximum(tf.cast(action, tf.float32), low), high)
     return tf.one_hot(tf.reshape(action, [-1, leaf.size]), int(leaf.counts.max()))
 

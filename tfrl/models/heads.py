@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from gymnasium import spaces as gym
 
 from tfrl.errors import UsageError
 from tfrl.ops import distributions
 from tfrl.ops.distributions import Distribution
+from tfrl.spaces.actions import box_scale
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import Leaf
 
@@ -41,6 +43,10 @@ class Policy:
                 for leaf, part, a in zip(self._leaves, self.parts, action, strict=True)
             ]
         )
+
+    def applied_log_prob(self, action: Sequence[tf.Tensor]) -> tf.Tensor:
+        """`log_prob` of the action as the environment gets it, which is clipped and rounded."""
+        return self.log_prob(list(map(_as_applied, self._leaves, action)))
 
     def probabilities(self) -> tf.Tensor:
         """`[B, mask_size]`, for a policy whose every part is discrete."""
@@ -110,6 +116,22 @@ class PolicyHead(keras.layers.Layer):
             return distributions.Gaussian(mean, log_std)
         features = tf.stop_gradient(outputs[:, self.size :])
         return distributions.StateDependentGaussian(mean, features, log_std)
+
+
+def to_environment(leaf: Leaf, action: tf.Tensor) -> tf.Tensor:
+    """A leaf of actions in the policy's scale, as the environment takes it."""
+    if not leaf.is_box:
+        return action + leaf.start.astype(np.int32) if leaf.start.any() else action
+    scale = box_scale(leaf)
+    action = tf.minimum(tf.maximum(scale.centre + scale.radius * action, scale.low), scale.high)
+    return action if leaf.space.dtype.kind == "f" else tf.round(action)
+
+
+def _as_applied(leaf: Leaf, action: tf.Tensor) -> tf.Tensor:
+    if not leaf.is_box:
+        return action
+    scale = box_scale(leaf)
+    return (to_environment(leaf, action) - scale.centre) / scale.radius
 
 
 def _discrete(leaf: Leaf, logits: tf.Tensor, mask: tf.Tensor | None) -> Distribution:

@@ -14,6 +14,8 @@ from tfrl.spaces.layout import Layout
 Arrays = dict[str, np.ndarray]
 # Marks the outputs that hold the action in the policy's scale.
 POLICY_SCALE = "policy_"
+# The output that holds the log-probability of the action as the environment gets it.
+APPLIED_LOG_PROB = "applied_log_prob"
 
 
 class PolicyStep(NamedTuple):

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfrl.errors import UsageError
 from tfrl.models.base import Model, Tensors
 from tfrl.models.encoder import observed_mask
-from tfrl.models.inputs import POLICY_SCALE, Arrays, NoiseSpec
+from tfrl.models.inputs import APPLIED_LOG_PROB, POLICY_SCALE, Arrays, NoiseSpec
 from tfrl.models.pointer import without_padding
 from tfrl.models.q import epsilon_greedy
 from tfrl.programs.tracing import calls_python, requires_xla
@@ -88,7 +88,7 @@ class Signature:
         is_best = tf.one_hot(served[POLICY_SCALE + "action"], self.model.spaces.mask_size)
         context = {**noise, MASK: self._mask(named)}
         choice = epsilon_greedy(is_best, context, self.epsilon, deterministic=False)
-        drawn = {"action": choice.action[0] + self._first_action, "log_prob": choice.log_prob}
+        drawn = {"action": choice.action[0] + self._first_action, APPLIED_LOG_PROB: choice.log_prob}
         return self._outputs(served | drawn, True)
 
     def explore(self, inputs: Tensors) -> Tensors:
@@ -149,7 +149,7 @@ class Signature:
         }
         outputs["value"] = served["value"]
         if with_log_prob:
-            outputs["log_prob"] = served["log_prob"]
+            outputs["log_prob"] = served[APPLIED_LOG_PROB]
         if self.model.state_size:
             outputs["next_state"] = served["state"]
         return outputs

@@ -38,6 +38,14 @@ def box_scale(leaf: Leaf) -> BoxScale:
     return BoxScale(centre.astype(np.float32), radius.astype(np.float32), low32, high32, bounded)
 
 
+def policy_bounds(leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest action of a leaf, in the policy's scale."""
+    if not leaf.is_box:
+        return np.zeros(leaf.shape, np.int64), leaf.counts - 1
+    scale = box_scale(leaf)
+    return (scale.low - scale.centre) / scale.radius, (scale.high - scale.centre) / scale.radius
+
+
 def require_bounded_box(spaces: Spaces, who: str) -> None:
     """Refuses action spaces that a tanh-squashed policy cannot cover."""
     if not spaces.is_continuous:
@@ -54,7 +62,20 @@ def require_bounded_box(spaces: Spaces, who: str) -> None:
 
 
 def to_policy_scale(spaces: Spaces, action: Any) -> Any:
-    """Turns actions `[..., *shape]` as the environment takes them into the policy's scale."""
+    """Turns actions as the environment takes them into the policy's scale, which a `Batch` holds.
+
+    Args:
+        spaces: `env.spaces`.
+        action: Nested like the action space, with any leading axes.
+
+    Returns:
+        The actions, with choices counted from 0 and each bounded Box spanning -1 to 1.
+
+    Examples:
+        >>> spaces = tfrl.Spaces(gym.spaces.Box(0, 1, (3,)), gym.spaces.Box(0, 2000, (1,)))
+        >>> tfrl.to_policy_scale(spaces, [[0], [1500]]).tolist()
+        [[-1.0], [0.5]]
+    """
     layout = spaces.action_layout
     parts = []
     for leaf, part in zip(layout.leaves, layout.flatten(action), strict=True):

@@ -21,7 +21,7 @@ class Batch:
     Attributes:
         observation: As the environment gave it; models normalise for themselves.
         action: In the policy's scale: choices count from zero, and a bounded Box spans [-1, 1].
-            A Gaussian policy's actions are not clipped. `to_policy_scale` converts to it.
+            A collector's Gaussian actions are not clipped. `tfrl.to_policy_scale` converts.
         reward: As the environment gave it.
         next_observation: The step's own result, never the reset that follows it.
         terminated: The episode reached a state that is worth nothing.
@@ -86,12 +86,15 @@ class Batch:
         return dataclasses.replace(self, **changes)
 
     def precise_arrays(self, spaces: Spaces) -> list[Any]:
-        """The leaves that `spaces` hold in float64, also those among columns in `extras`."""
+        """The observed leaves that must stay float64, with any copies of them in `extras`."""
         layout = spaces.observation_layout
         names = {leaf.name for leaf in layout.leaves if leaf.dtype == np.float64}
         groups = [layout.by_name(self.observation), layout.by_name(self.next_observation)]
         groups += [columns for columns in self.extras.values() if isinstance(columns, dict)]
-        return [x for group in groups for key, x in group.items() if key.split("/")[-1] in names]
+        found = [x for group in groups for key, x in group.items() if key.split("/")[-1] in names]
+        # A tuple holds the leaves of another space, such as a game's state.
+        others = leaves_of([part for part in self.extras.values() if isinstance(part, tuple)])
+        return found + [leaf for leaf in others if leaf.dtype == np.float64]
 
     def check(self, spaces: Spaces, num_envs: int | None) -> None:
         """Refuses arrays whose shapes or types do not fit `num_envs` environments of `spaces`."""
