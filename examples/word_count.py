@@ -59,7 +59,6 @@ def main():
         reward_weights=[1, -0.1],
         validation_data=rows(HELD_OUT_TOPICS),
         lora_rank=8,
-        learning_rate=3e-3,
         kl_weight=0,
         batch_size=2,
         max_new_tokens=24,

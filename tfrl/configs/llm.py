@@ -9,7 +9,7 @@ from tfrl.configs.base import override, setting
 from tfrl.configs.learner import LearnerConfig
 from tfrl.errors import UsageError
 
-_LORA_RATE, _FULL_RATE = 3e-4, 1e-5
+_LORA_RATE, _FULL_RATE = 3e-3, 1e-5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ class FinetuneConfig(LearnerConfig):
     batch_size: int = setting(4, "Prompts in an update.", minimum=1)
     samples: int = setting(8, "Completions sampled for each prompt.", minimum=1)
     max_new_tokens: int = setting(64, "Limit on a completion, its stop token included.", minimum=1)
-    stop_tokens: tuple[str, ...] = setting((), "Tokens that stop, besides the tokeniser's own.")
+    stop_tokens: tuple[str, ...] = setting((), "Tokens that stop, besides the model's own.")
     temperature: float = override(sequence.PolicyGradientConfig, "temperature", 1.0)
     top_k: int | None = setting(None, "Sample from so many of the likeliest tokens.", minimum=1)
     top_p: float = setting(
