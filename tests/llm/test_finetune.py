@@ -126,6 +126,16 @@ def test_a_run_whose_reward_fails_is_saved_and_resumes_exactly(tmp_path):
     np.testing.assert_equal(resumed.episodes.returns, whole.episodes.returns)
 
 
+def test_completions_without_a_score_are_left_out(tmp_path):
+    def reward(prompts, completions, **others):
+        return [None if len(ids) < 6 else 1.0 for ids in others["completion_ids"]]
+
+    options = {"updates": 2, "lora_rank": 2, "run_dir": tmp_path, **SMALL}
+    run = finetune(tiny.gpt2(), SHORT, reward, **options)
+    assert 0 < len(run.episodes) < 64 and set(run.episodes.returns) == {1}
+    assert {float(row["mean_return"]) for row in table(tmp_path / "evaluations.csv")} == {1}
+
+
 def repeats_letter(prompts, completions, letter):
     assert all(prompt[0]["role"] == "user" for prompt in prompts)
     return [answer[0]["content"].count(x) for answer, x in zip(completions, letter, strict=True)]
@@ -141,7 +151,7 @@ def test_the_command_tunes_a_chat_model_from_a_folder(tmp_path, monkeypatch, cap
     from tfrl.text.llm.presets import save_preset
 
     monkeypatch.chdir(tmp_path)
-    save_preset(tiny.llama(), tiny.TEMPLATE, "base")
+    save_preset(tiny.llama(), tiny.TEMPLATE, "base", {})
     rows = [{"prompt": [{"role": "user", "content": text}], "letter": "e"} for text in SHORT]
     (tmp_path / "chat.jsonl").write_text("\n".join(map(json.dumps, rows)))
     reward, data = f"--reward={__name__}:repeats_letter", "--data=chat.jsonl"

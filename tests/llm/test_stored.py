@@ -13,7 +13,6 @@ import pytest
 
 import tfrl
 from tests.llm import tiny
-from tests.release.catalogue import VERSIONS
 from tfrl.formats import FORMAT_VERSION
 
 FORMATS = Path(__file__).parents[1] / "release" / "formats"
@@ -33,9 +32,9 @@ def observe(folder):
     return adapters(loaded), adapters(train(folder, resume=True, updates=4).model)
 
 
-@pytest.mark.parametrize("version", VERSIONS[1:])
+@pytest.mark.parametrize("version", sorted(x.parent.name for x in FORMATS.glob("*/fine_tuned")))
 def test_adapters_load_and_take_the_same_steps(version, tmp_path):
-    home = FORMATS / str(version)
+    home = FORMATS / version
     before, after = observe(shutil.copytree(home / "fine_tuned", tmp_path / "run"))
     recorded = np.load(home / "expected" / "fine_tuned.npy")
     np.testing.assert_array_equal(before, recorded[0])

@@ -125,8 +125,27 @@ def test_a_group_with_equal_rewards_gives_no_gradient():
         )
     before = learner.policy_state()
     with pytest.raises(DivergedError, match="learning_rate"):
-        learner.train_on_batch(Batch(completions, REWARDS * np.nan))
+        broken = completions._replace(log_probs=completions.log_probs * np.nan)
+        learner.train_on_batch(Batch(broken, REWARDS))
     np.testing.assert_equal(learner.policy_state(), before)
+
+
+def test_advantages_ignore_rounding_the_rewards_unit_and_unscored_completions():
+    learner = make(tiny.gpt2())
+
+    def advantages(rewards):
+        return learner.advantages(Batch(None, np.array([rewards], float)))[0][:, 0]
+
+    third = np.float32(0.3)
+    for tied in ([0.1 + 0.2, 0.3, 0.3, 0.3], [0.1 + 0.2 - 0.3, 0], [np.nextafter(third, 1), third]):
+        assert not advantages(tied).any()
+    assert not advantages([np.nan, np.nan]).any() and not advantages([np.nan, 3]).any()
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        rewards, unit, place = rng.normal(size=5), 10.0 ** rng.integers(-8, 9), rng.integers(6)
+        expected = np.insert((rewards - rewards.mean()) / rewards.std(ddof=1), place, 0)
+        given = np.insert((rewards + 1000) * unit, place, np.nan)
+        np.testing.assert_allclose(advantages(given), expected, atol=1e-6)
 
 
 def test_the_reinforce_baselines():
@@ -135,6 +154,10 @@ def test_the_reinforce_baselines():
     np.testing.assert_allclose(advantages[:3, 0], [0 - 3, 1 - 2.5, 5 - 0.5])
     advantages, _ = learner.advantages(Batch(None, REWARDS, np.array([1.0, 2, 3, 4])))
     np.testing.assert_allclose(advantages[:6, 0], [-1, 0, 4, 0, 0, 0])
+    unscored = np.array([[1, np.nan, 5], [1, np.nan, 5]])
+    assert learner.advantages(Batch(None, unscored))[0][:3, 0].tolist() == [-4, 0, 4]
+    advantages, _ = learner.advantages(Batch(None, unscored, np.array([2, np.nan])))
+    assert advantages[:, 0].tolist() == [-1, 0, 3, -2, 0, 2]
 
 
 def test_the_critic_gives_generalised_advantages_and_learns_the_returns():
@@ -152,3 +175,6 @@ def test_the_critic_gives_generalised_advantages_and_learns_the_returns():
         metrics = learner.train_on_batch(Batch(completions, REWARDS))
     assert metrics["critic_loss"] < first["critic_loss"] / 2
     np.testing.assert_equal(learner.policy_state(), before)  # The critic is still warming up.
+    advantages, _ = learner.advantages(Batch(completions, np.where(REWARDS == 2, np.nan, REWARDS)))
+    assert np.isfinite(advantages).all()
+    np.testing.assert_equal(advantages.any(1), REWARDS.ravel() != 2)

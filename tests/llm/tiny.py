@@ -52,3 +52,10 @@ def randomized(model, seed):
 
 def share_of_c(prompts, completions):
     return [text.count("c") / 6 for text in completions]
+
+
+def with_tokenizer(family, tokenizer):
+    """A Llama-shaped model that reads text through this family's preprocessor."""
+    backbone = keras_hub.models.Llama3Backbone(tokenizer.vocabulary_size(), 1, 2, 8, 8, 1)
+    preprocessor = getattr(keras_hub.models, f"{family}CausalLMPreprocessor")(tokenizer)
+    return randomized(keras_hub.models.Llama3CausalLM(backbone, preprocessor), 0)

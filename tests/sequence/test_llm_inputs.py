@@ -1,5 +1,6 @@
 """The parts of fine-tuning that need no KerasHub: prompts, rewards, drawing a token, and plans."""
 
+import asyncio
 import json
 
 import numpy as np
@@ -80,13 +81,30 @@ def test_rewards_get_what_they_ask_for_and_add_up():
         return np.array([ids[-1] for ids in completion_ids])
 
     def everything(prompts, completions, **columns):
-        assert (prompts, list(columns)) == (["p", "q", "r"], ["answer"])
+        assert (prompts, list(columns)) == (["p", "q", "r"], ["answer", "completion_ids"])
         return [None, True, tf.constant(2.0)]
 
     rewards = [lambda p, c: map(len, c), lambda a, b, answer: answer, later, everything]
     scores = score(rewards, [1, 10, 100, 1000])
     np.testing.assert_equal(scores.total, [711, 1902, 2943])
     assert list(scores.parts) == ["lambda", "lambda_2", "later", "everything"]
+    np.testing.assert_equal(score(lambda p, c: [1, None, 0]).total, [1, np.nan, 0])
+
+
+def test_async_rewards_share_a_semaphore_across_calls_and_wait_side_by_side():
+    limit, meeting = asyncio.Semaphore(1), asyncio.Barrier(2)
+
+    async def judge(text):
+        async with limit:
+            await asyncio.sleep(0)
+            return len(text)
+
+    async def reward(completions):
+        await asyncio.wait_for(meeting.wait(), 30)
+        return await asyncio.gather(*map(judge, completions))
+
+    for _ in range(2):
+        np.testing.assert_equal(score([reward, reward]).total, [2, 4, 6])
 
 
 @pytest.mark.parametrize(
@@ -95,7 +113,6 @@ def test_rewards_get_what_they_ask_for_and_add_up():
         (lambda answer: [1 / x for x in answer], "ZeroDivisionError.*\n  prompt: 'q'\n.*'yy'"),
         (lambda p, c: [0, 0, np.nan], "returned nan .*\n  prompt: 'r'"),
         (lambda p, c: [0, "1", 0], "returned '1' .*\n  prompt: 'q'"),
-        (lambda p, c: [0, None, 0], "gave None\n  prompt: 'q'"),
         (lambda p, c: [0, 0], "each of 3 completions, and returned 2 values\n  prompt: 'p'"),
         (lambda p, c: 0.5, "returned 0.5"),
         (lambda completions, label: [], "'label'"),

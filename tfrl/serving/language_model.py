@@ -1,24 +1,23 @@
 """SavedModel export of a fine-tuned language model, from text to text."""
 
-import logging
 from pathlib import Path
 
 import tensorflow as tf
 
 from tfrl.errors import StorageError, UsageError
 from tfrl.files import PathLike
-from tfrl.models.sublayers import sublayers
 from tfrl.origins import origin_of
 from tfrl.serving.describe import describe_function
 from tfrl.serving.manifest import new_manifest, write_saved_model_manifest
 from tfrl.serving.names import DEFAULT
 from tfrl.serving.saved_model import save_and_reload
 from tfrl.serving.versions import write_version
+from tfrl.text.llm.chat import PLACEHOLDER
+from tfrl.text.llm.graph_tokenizer import GraphTokenizer
 from tfrl.text.llm.model import LanguageModel
 from tfrl.text.llm.sampling import GREEDY
 
-_MARK = "\ue000"
-_CHECKED_PROMPTS = ["a", "The quick brown fox", "It was 1984."]
+_CHECKED_PROMPTS = ["a", "The quick brown fox", "It's 12345.\n\n  (Cafe\u0301)\tself.x, 你好!?"]
 # XLA compiles for each shape of the prompts, so their width is rounded up to a multiple of this.
 _WIDTH_UNIT = 32
 
@@ -35,17 +34,16 @@ def export_language_model(
         )
     module = _Completer(model, sample)
 
-    # KerasHub has one tokeniser for Python and one for graphs.
     prompts = []
     for prompt in _CHECKED_PROMPTS:
-        ids = module.encode(tf.constant([prompt])).to_list()[0]
-        if len(ids) > (model.max_prompt_tokens or len(ids)):
-            continue
-        if ids == model.encode([prompt])[0].tolist():
+        ids = model.prompt_ids(prompt)
+        if ids != module.encode(tf.constant([prompt])).to_list()[0]:
+            raise UsageError(
+                f"A SavedModel would split text like {prompt!r} into other tokens than this "
+                "model reads. Export it as a preset."
+            )
+        if 0 < len(ids) <= (model.max_prompt_tokens or len(ids)):
             prompts.append(prompt)
-        else:
-            message = "In an export, KerasHub splits text like %r into other tokens than in Python."
-            logging.getLogger("tfrl").warning(message, prompt)
 
     def write(path: Path, version: int) -> None:
         loaded = save_and_reload(module, {DEFAULT: module.generate}, path)
@@ -69,21 +67,20 @@ class _Completer(tf.Module):
     """
 
     def __init__(self, model: LanguageModel, sample: bool) -> None:
-        before, *after = model.render(_MARK).split(_MARK)
+        before, *after = model.render(PLACEHOLDER).split(PLACEHOLDER)
         if len(after) != 1:
             raise UsageError("The chat template must write a message once to be exported.")
+        trims = model.render(f" {PLACEHOLDER} ") == model.render(PLACEHOLDER)
         # The functions use these, so a SavedModel must hold them.
         self.weights = [weight.value for weight in model.causal_lm.backbone.variables]
-        held = (
-            x for layer in sublayers(model.causal_lm.preprocessor) for x in vars(layer).values()
-        )
-        self.resources = [x for x in held if _is_resource(x)]
+        self.tokenizer = GraphTokenizer(model.tokenizer)
         limit = model.config.max_new_tokens
 
         def encode(prompt: tf.Tensor) -> tf.RaggedTensor:
-            ids = model.tokenizer(tf.strings.join([before, prompt, after[0]]))
+            text = tf.strings.regex_replace(prompt, r"^\s+|\s+$", "") if trims else prompt
+            ids = self.tokenizer.encode(tf.strings.join([before, text, after[0]]))
             start = tf.tile(tf.constant([model.start_ids], tf.int32), [tf.size(prompt), 1])
-            return tf.concat([start, tf.cast(ids, tf.int32)], 1)
+            return tf.concat([start, ids], 1)
 
         def complete(prompt: tf.Tensor, noise: tf.Tensor) -> dict[str, tf.Tensor]:
             ids = self.encode(prompt)
@@ -94,13 +91,7 @@ class _Completer(tf.Module):
             width = tf.minimum(-(-tf.reduce_max(lengths) // _WIDTH_UNIT) * _WIDTH_UNIT, room)
             padded = ids.to_tensor(shape=[tf.size(prompt), width])
             out = model.continue_prompts(padded, lengths, noise)
-            kept = tf.sequence_mask(out.lengths, limit)
-            kept &= out.tokens < model.tokenizer.vocabulary_size()
-            for token in {*model.stop_ids, *model.tokenizer.special_token_ids} - {None}:
-                kept &= out.tokens != token
-            texts = model.tokenizer.detokenize(tf.ragged.boolean_mask(out.tokens, kept))
-            # A completion may end within a character.
-            texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
+            texts = self.tokenizer.decode(out.tokens, tf.sequence_mask(out.lengths, limit))
             return {"completion": texts, "log_prob": tf.reduce_sum(out.log_probs, 1)}
 
         def generate(prompt: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -113,7 +104,3 @@ class _Completer(tf.Module):
         self.encode = tf.function(encode, input_signature=[texts])
         self.complete = tf.function(complete, input_signature=[texts, noise])
         self.generate = tf.function(generate, input_signature=[texts])
-
-
-def _is_resource(value: object) -> bool:
-    return isinstance(value, tf.Module | tf.saved_model.experimental.TrackableResource)

@@ -107,6 +107,7 @@ class PromptCollector(Collector):
         episodes = [
             (step, rewards[row], lengths[row], {k: float(x[row]) for k, x in info.items()})
             for step, row in enumerate(drawn, 1)
+            if not np.isnan(rewards[row])
         ]
         self._add_episodes(learner.steps, episodes)
         greedy = rewards[k::width] if learner.wants_greedy else None

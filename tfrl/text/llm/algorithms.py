@@ -14,8 +14,11 @@ from tfrl.ops.control import Metrics
 from tfrl.ops.returns import generalized_advantages
 from tfrl.optim.rates import CRITIC_RATE
 from tfrl.state import NamedVariables
-from tfrl.text.llm.learner import Batch, FinetuneLearner, compiled
+from tfrl.text.llm.learner import Batch, FinetuneLearner, compiled, mean_of_scored
 from tfrl.text.llm.passes import MICRO_BATCH, MicroBatch, per_token
+
+# Rewards are equal if they differ by less than this share of their size, or by less than this.
+_RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 2 * float(np.finfo(np.float32).eps), 1e-12
 
 
 class GRPO(FinetuneLearner[GRPOConfig]):
@@ -24,10 +27,10 @@ class GRPO(FinetuneLearner[GRPOConfig]):
     config_class = GRPOConfig
 
     def advantages(self, batch: Batch) -> tuple[np.ndarray, dict[str, float]]:
-        advantages = _centred(batch.rewards)
+        advantages, counts = _centred(batch.rewards)
         if self.config.scale_advantages:
-            deviation = advantages.std(1, ddof=1, keepdims=True)
-            advantages /= np.where(deviation > 0, deviation, 1.0)
+            variance = np.square(advantages).sum(1, keepdims=True) / np.maximum(counts - 1, 1)
+            advantages /= np.where(variance > 0, np.sqrt(variance), 1.0)
         return advantages.reshape(-1, 1), {"tied_groups": (~advantages.any(1)).mean()}
 
 
@@ -42,11 +45,13 @@ class Reinforce(FinetuneLearner[FinetuneReinforceConfig]):
 
     def advantages(self, batch: Batch) -> tuple[np.ndarray, dict[str, float]]:
         if batch.greedy_rewards is None:
-            k = self.config.samples
-            advantages = _centred(batch.rewards) * k / (k - 1)
+            centred, counts = _centred(batch.rewards)
+            advantages = centred * counts / np.maximum(counts - 1, 1)
         else:
+            # The mean of the samples stands in for a greedy completion that has no score.
             advantages = batch.rewards - batch.greedy_rewards[:, None]
-        return advantages.reshape(-1, 1), {"baseline": np.mean(batch.rewards - advantages)}
+            advantages = np.where(np.isnan(advantages), _centred(batch.rewards)[0], advantages)
+        return advantages.reshape(-1, 1), mean_of_scored(baseline=batch.rewards - advantages)
 
 
 class ActorCritic(FinetuneLearner[FinetuneActorCriticConfig]):
@@ -79,13 +84,16 @@ class ActorCritic(FinetuneLearner[FinetuneActorCriticConfig]):
         return self.updates < self.config.critic_warmup
 
     def advantages(self, batch: Batch) -> tuple[np.ndarray, dict[str, float]]:
-        config, mask = self.config, batch.completions.mask
+        config, totals = self.config, batch.rewards.reshape(-1, 1)
+        mask = batch.completions.mask & ~np.isnan(totals)
+        if not mask.any():
+            return np.zeros(mask.shape), {}
         features = per_token(self._features, batch.completions, config.micro_batch_tokens)[mask]
         values = np.zeros(mask.shape, np.float32)
         values[mask] = self.critic(features).numpy()[:, 0]
         # A completion is paid at its last token, also where the limit cut it off.
         continues = np.pad(mask[:, 1:], [(0, 0), (0, 1)])
-        rewards = (mask & ~continues) * batch.rewards.reshape(-1, 1)
+        rewards = (mask & ~continues) * np.nan_to_num(totals)
         by_time = rewards, values, np.roll(values, -1, 1), config.gamma * continues, continues
         arrays = (tf.constant(x.T, tf.float32) for x in by_time)
         advantages = generalized_advantages(*arrays, config.gae_lambda).numpy().T  # type: ignore[call-arg]
@@ -105,7 +113,13 @@ class ActorCritic(FinetuneLearner[FinetuneActorCriticConfig]):
         return {"critic_loss": loss, **self.guard.report()}
 
 
-def _centred(rewards: np.ndarray) -> np.ndarray:
-    """Each row less its mean. Equal rewards give exact zeros, which a plain mean need not."""
-    shifted = rewards - rewards[:, :1]
-    return shifted - shifted.mean(1, keepdims=True)
+def _centred(rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row less the mean of its scored rewards, and how many those are, `[rows, 1]`.
+
+    The result is 0 for a NaN, and for a row whose rewards differ only by rounding.
+    """
+    scored = ~np.isnan(rewards)
+    counts, known = scored.sum(1, keepdims=True), np.where(scored, rewards, 0.0)
+    centred = (known - known.sum(1, keepdims=True) / np.maximum(counts, 1)) * scored
+    rounding = _ABSOLUTE_ROUNDING + _RELATIVE_ROUNDING * np.abs(known).max(1, keepdims=True)
+    return centred * (np.abs(centred).max(1, keepdims=True) > rounding), counts

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrl.errors import UsageError
 from tfrl.text.llm.model import Completions, LanguageModel
 from tfrl.text.llm.prompts import Row
 from tfrl.text.llm.rewards import Rewards, Scores
@@ -24,6 +25,12 @@ class Scored(NamedTuple):
         """Further numbers for each completion: whether the limit cut it off, and each reward."""
         parts = self.scores.parts if len(self.scores.parts) > 1 else {}
         return {"truncated": self.truncated} | {f"reward_{name}": x for name, x in parts.items()}
+
+    def take(self, index: np.ndarray) -> "Scored":
+        parts = {name: part[index] for name, part in self.scores.parts.items()}
+        rows, texts = [self.rows[x] for x in index], [self.texts[x] for x in index]
+        scores = Scores(self.scores.total[index], parts)
+        return Scored(rows, self.completions.take(index), texts, scores, self.truncated[index])
 
     def records(self) -> list[dict[str, Any]]:
         """For a file of samples."""
@@ -48,9 +55,19 @@ def sample_and_score(
 
 
 def score_prompts(model: LanguageModel, rewards: Rewards, rows: Sequence[Row], seed: int) -> Scored:
-    """Samples as training does. With one `seed`, results differ only through the weights."""
+    """Samples as training does, and keeps the completions that some reward scored.
+
+    With one `seed`, results differ only through the weights.
+    """
     shape = len(rows), model.config.samples, model.config.max_new_tokens
-    return sample_and_score(model, rewards, rows, np.random.default_rng(seed).random(shape))
+    scored = sample_and_score(model, rewards, rows, np.random.default_rng(seed).random(shape))
+    kept = np.flatnonzero(~np.isnan(scored.scores.total))
+    if not len(kept):
+        raise UsageError(
+            f"Every reward gave None for all {len(scored.rows)} completions of the evaluation, "
+            "so there is nothing to judge the model by. Return numbers for some of its prompts."
+        )
+    return scored.take(kept)
 
 
 def summarize(

@@ -36,7 +36,7 @@ class Batch(NamedTuple):
     """`samples` completions for each prompt, one prompt after another.
 
     Attributes:
-        rewards: `[prompts, samples]`.
+        rewards: `[prompts, samples]`. NaN is no score: that completion gets no advantage.
         greedy_rewards: `[prompts]`, those of the greedy completions, if the learner asks for them.
     """
 
@@ -138,11 +138,10 @@ class FinetuneLearner(abc.ABC, Generic[ConfigT]):
     def train_on_batch(self, batch: Batch) -> dict[str, float]:
         config, completions = self.config, batch.completions
         advantages, metrics = self.advantages(batch)
-        metrics |= {
-            "reward": batch.rewards.mean(),
-            "reward_std": batch.rewards.std(1).mean(),
-            "entropy": completions.entropies[completions.mask].mean(),
-        }
+        deviations = np.ma.masked_invalid(batch.rewards).std(1).filled(np.nan)
+        metrics |= mean_of_scored(reward=batch.rewards, reward_std=deviations)
+        metrics["entropy"] = completions.entropies[completions.mask].mean()
+        metrics["unscored"] = np.isnan(batch.rewards).mean()
         reference = completions.log_probs
         if config.kl_weight:
             reference = self.reference_log_probs(completions)
@@ -273,6 +272,11 @@ class FinetuneLearner(abc.ABC, Generic[ConfigT]):
         metrics[RATE] = self.rates.tensor(RATE, knobs, self.optimizer.iterations)
         metrics["grad_norm"] = self.optimizer.apply(gradients, knobs)
         return metrics | self.guard.report()
+
+
+def mean_of_scored(**values: np.ndarray) -> dict[str, float]:
+    """The mean of each array without its NaNs. One that has nothing else is left out."""
+    return {name: float(np.nanmean(x)) for name, x in values.items() if not np.isnan(x).all()}
 
 
 def compiled(function: Any, *specs: Any) -> Any:

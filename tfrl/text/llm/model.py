@@ -17,6 +17,7 @@ from tfrl.text.llm import presets
 from tfrl.text.llm.chat import PromptFormat
 from tfrl.text.llm.prompts import Prompt, checked_prompt, shown
 from tfrl.text.llm.sampling import GREEDY, Continued, Sampling, continue_prompts
+from tfrl.text.llm.tokenizer import Tokenizer
 
 _MIN_WIDTH = 8
 _HASHED_VALUES = 4096
@@ -51,10 +52,11 @@ class LanguageModel:
 
     def __init__(self, causal_lm: Any, config: FinetuneConfig, format: PromptFormat) -> None:
         self.causal_lm, self.config, self.format = causal_lm, config, format
-        self.tokenizer = tokenizer = causal_lm.preprocessor.tokenizer
+        self.tokenizer = Tokenizer(causal_lm.preprocessor.tokenizer, config.model)
         self.sampling = Sampling(config.temperature, config.top_k, config.top_p)
-        own = [getattr(tokenizer, f"{name}_id", None) for name in ("end_token", "end_token2")]
-        self.stop_ids = [x for x in own if x is not None] + [*map(self._id, config.stop_tokens)]
+        stops = {*self.tokenizer.end_ids, *map(self.tokenizer.id_of, config.stop_tokens)}
+        self.stop_ids = sorted(stops | self._end_of_turn())
+        self.tokenizer.hidden_ids.update(self.stop_ids)
         # A chat template writes its own start token.
         self.start_ids = [] if format.chat_template else self._start_ids()
         context = getattr(causal_lm.backbone, "max_sequence_length", None)
@@ -76,20 +78,18 @@ class LanguageModel:
 
     def save_preset(self, out: PathLike) -> Path:
         """Writes the folder `out`, which `keras_hub.models.CausalLM.from_preset` loads."""
-        return presets.save_preset(self.causal_lm, self.format.chat_template, out)
+        template, files = self.format.chat_template, self.tokenizer.files
+        return presets.save_preset(self.causal_lm, template, out, files)
 
     def render(self, prompt: Prompt) -> str:
-        start, end = (getattr(self.tokenizer, x, None) or "" for x in ("start_token", "end_token"))
-        return self.format.render(prompt, start, end)
+        return self.format.render(prompt, self.tokenizer.named_tokens)
+
+    def prompt_ids(self, prompt: Prompt) -> list[int]:
+        return self.start_ids + self.tokenizer.encode(self.render(prompt))
 
     def encode(self, prompts: Sequence[Prompt]) -> list[np.ndarray]:
-        # Half of an emoji, which JSON can hold, is no text to a tokeniser.
-        texts = [self.render(prompt).encode(errors="replace").decode() for prompt in prompts]
-        if self.tokenizer.sequence_length:
-            raise UsageError(
-                "The tokeniser pads and cuts prompts. Set its sequence_length to None."
-            )
-        encoded = [np.array([*self.start_ids, *ids], np.int32) for ids in self.tokenizer(texts)]
+        """The ids of each prompt, which must leave room for its completion."""
+        encoded = [np.array(self.prompt_ids(prompt), np.int32) for prompt in prompts]
         for prompt, ids in zip(prompts, encoded, strict=True):
             if self.max_prompt_tokens is not None and len(ids) > self.max_prompt_tokens:
                 raise UsageError(
@@ -100,11 +100,8 @@ class LanguageModel:
         return encoded
 
     def decode(self, completions: Completions) -> list[str]:
-        tokens = completions.tokens
-        kept = completions.mask & ~np.isin(tokens, self.stop_ids)
-        kept &= tokens < self.tokenizer.vocabulary_size()  # A model may have spare logits.
-        batch = {"token_ids": tokens, "padding_mask": kept}
-        return [str(text) for text in self.causal_lm.preprocessor.generate_postprocess(batch)]
+        rows = zip(completions.tokens, completions.lengths, strict=True)
+        return [self.tokenizer.decode(tokens[:length]) for tokens, length in rows]
 
     def sample(self, prompts: Sequence[np.ndarray], noise: np.ndarray) -> Completions:
         """`k` completions of each prompt, one prompt after another, by `noise [prompts, k, time]`.
@@ -170,13 +167,23 @@ class LanguageModel:
     def _start_ids(self) -> list[int]:
         packed = self.causal_lm.preprocessor.generate_preprocess(["a"], sequence_length=_MIN_WIDTH)
         ids = np.asarray(packed["token_ids"])[np.asarray(packed["padding_mask"], bool)]
-        return ids[: -len(self.tokenizer(["a"])[0])].tolist()
+        return ids[: -len(self.tokenizer.layer(["a"])[0])].tolist()
 
-    def _id(self, token: str) -> int:
-        ids = self.tokenizer([token])[0]
-        if len(ids) != 1:
-            raise UsageError(f"Each of stop_tokens must be one token; {token!r} is {len(ids)}.")
-        return int(ids[0])
+    def _end_of_turn(self) -> set[int]:
+        """The token that the chat template closes an answer with, if it uses one."""
+        if not self.format.chat_template:
+            return set()
+        try:
+            closing = self.format.after_answer(self.tokenizer.named_tokens)
+        except UsageError as error:
+            if self.config.stop_tokens:
+                return set()
+            raise UsageError(
+                f"{error}. That was a trial chat of two messages, to find the token that ends a "
+                "turn. If the template is right, name that token in stop_tokens."
+            ) from None
+        token = self.tokenizer.leading_marker(closing)
+        return set() if token is None else {token}
 
 
 def _pick_log_softmax(logits: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:

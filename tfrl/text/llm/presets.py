@@ -1,16 +1,19 @@
-"""Loads a KerasHub model, and saves one as a preset."""
+"""Loads a KerasHub model and its Hugging Face files, and saves them as a preset."""
 
 import inspect
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from tfrl.errors import UsageError, import_extra
 from tfrl.files import PathLike, atomic_path
 from tfrl.models.sublayers import computes_in_float16
-from tfrl.text.llm.chat import TEMPLATE_FILE
 
+TEMPLATE_FILE = "chat_template.jinja"
+# Where a preset keeps Hugging Face's files. At its top, KerasHub has a tokenizer.json of its own.
+_TOKENIZER_FOLDER = "assets/tokenizer"
 _TEXT_INPUTS = {"token_ids", "padding_mask"}
 _LLAMA_TOKENS = ("<|start_header_id|>", "<|end_header_id|>")
 
@@ -48,7 +51,32 @@ def load_causal_lm(model: Any) -> Any:
     return model
 
 
-def save_preset(model: Any, chat_template: str | None, out: PathLike) -> Path:
+def model_file(model: str | None, name: str) -> Path | None:
+    """The file `name` of a model on the Hugging Face Hub or in a folder, if it has one."""
+    if model and model.startswith("hf://"):
+        hub = import_extra("huggingface_hub", "llm")
+        try:
+            return Path(hub.hf_hub_download(model.removeprefix("hf://"), name))
+        except (hub.errors.EntryNotFoundError, OSError, ValueError):
+            return None
+    return Path(model, name) if model and Path(model, name).is_file() else None
+
+
+def read_tokenizer_files(model: str | None) -> dict[str, Any]:
+    """The contents of those of Hugging Face's two tokeniser files that `model` has, by name."""
+    files = {}
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        for place in (name, f"{_TOKENIZER_FOLDER}/{name}"):
+            file = model_file(model, place)
+            if file and "class_name" not in (stored := json.loads(file.read_bytes())):
+                files[name] = stored
+                break
+    return files
+
+
+def save_preset(
+    model: Any, chat_template: str | None, out: PathLike, tokenizer_files: Mapping[str, Any]
+) -> Path:
     """Writes a new folder for `CausalLM.from_preset`. Keras adds adapters to their weights."""
     out = Path(out).expanduser()
     if os.path.lexists(out) and (not out.is_dir() or any(out.iterdir())):
@@ -56,6 +84,8 @@ def save_preset(model: Any, chat_template: str | None, out: PathLike) -> Path:
     with atomic_path(out) as scratch:
         model.save_to_preset(str(scratch))
         _keep_end_tokens(model.preprocessor.tokenizer, scratch)
+        for name, stored in tokenizer_files.items():
+            (scratch / _TOKENIZER_FOLDER / name).write_text(json.dumps(stored))
         if chat_template:
             (scratch / TEMPLATE_FILE).write_bytes(chat_template.encode())
     return out
@@ -80,4 +110,4 @@ def _keep_end_tokens(tokenizer: Any, folder: Path) -> None:
     vocabulary = dict(tokenizer.vocabulary)
     for token in _LLAMA_TOKENS:
         vocabulary.setdefault(token, max(vocabulary.values()) + 1)
-    (folder / "assets" / "tokenizer" / "vocabulary.json").write_text(json.dumps(vocabulary))
+    (folder / _TOKENIZER_FOLDER / "vocabulary.json").write_text(json.dumps(vocabulary))

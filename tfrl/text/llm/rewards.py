@@ -5,8 +5,9 @@ import copy
 import functools
 import inspect
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,10 @@ Columns = dict[str, list[Any]]
 
 
 class Scores(NamedTuple):
-    """The weighted `total` `[completions]`, and each reward's part, NaN where it gave `None`."""
+    """The weighted `total` `[completions]`, and each reward's part.
+
+    A part is NaN where its reward gave `None`, and the total where all did.
+    """
 
     total: np.ndarray
     parts: dict[str, np.ndarray]
@@ -51,17 +55,20 @@ class Rewards:
         answers = [[{"role": "assistant", "content": text}] if is_chat else text for text in texts]
         columns = {"prompts": columns.pop("prompt"), "completions": answers, **columns}
         columns["completion_ids"] = ids
-        parts = {name: _score(name, call, columns) for name, call in self._functions.items()}
+        # Async rewards wait side by side.
+        pending = {name: _start(call, columns) for name, call in self._functions.items()}
+        parts = {x: _score(x, call, pending[x], columns) for x, call in self._functions.items()}
         table = np.array(list(parts.values()))
-        if (unscored := np.isnan(table).all(0)).any():
-            raise _refusal("Every reward gave None", columns, int(unscored.argmax()))
-        return Scores(self._weights @ np.nan_to_num(table), parts)
+        total = self._weights @ np.nan_to_num(table)
+        return Scores(np.where(np.isnan(table).all(0), np.nan, total), parts)
 
 
-def _score(name: str, function: Callable[..., Any], columns: Columns) -> np.ndarray:
+def _score(
+    name: str, function: Callable[..., Any], pending: Future[Any], columns: Columns
+) -> np.ndarray:
     count = len(columns["prompts"])
     try:
-        answer = _call(function, columns)
+        answer = _plain(pending.result())
     except Exception as error:
         what = f"The reward {name} raised {type(error).__name__}: {error}"
         raise _refusal(what, columns, _first_to_raise(function, columns, error)) from error
@@ -77,27 +84,46 @@ def _score(name: str, function: Callable[..., Any], columns: Columns) -> np.ndar
     return np.array([math.nan if value is None else float(value) for value in values])
 
 
+def _start(function: Callable[..., Any], columns: Columns) -> Future[Any]:
+    done: Future[Any] = Future()
+    try:
+        answer = _call(function, columns)
+        if inspect.iscoroutine(answer):
+            return asyncio.run_coroutine_threadsafe(answer, _event_loop())
+        done.set_result(answer)
+    except Exception as error:
+        done.set_exception(error)
+    return done
+
+
+@functools.cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One for all calls, because a reward's semaphores and clients belong to their first loop.
+
+    It has its own thread, since in a notebook the main thread already runs a loop.
+    """
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
 def _call(function: Callable[..., Any], columns: Columns) -> Any:
     """Passes what `function` takes: by name, or else prompts and completions by position."""
     parameters = inspect.signature(function).parameters
     takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    named = {
-        name: list(values)
-        for name, values in columns.items()
-        if name in parameters or (takes_all and name != "completion_ids")
-    }
+    named = {name: list(x) for name, x in columns.items() if takes_all or name in parameters}
     if "prompts" in named:  # A reward may append its answer to the messages.
         named["prompts"] = [copy.deepcopy(prompt) for prompt in named["prompts"]]
     first = [p for p in parameters.values() if p.kind is not p.VAR_KEYWORD][:2]
     is_by_name = all(p.name in named or p.default is not p.empty for p in first)
     if is_by_name or first[0].name in ("completions", "completion_ids"):
-        answer = function(**named)
-    else:
-        pair = (named.pop(name, list(columns[name])) for name in ("prompts", "completions"))
-        answer = function(*pair, **named)
-    if inspect.iscoroutine(answer):
-        with ThreadPoolExecutor(1) as thread:  # In a notebook, this thread has a running loop.
-            answer = thread.submit(asyncio.run, answer).result()
+        return function(**named)
+    pair = (named.pop(name, list(columns[name])) for name in ("prompts", "completions"))
+    return function(*pair, **named)
+
+
+def _plain(answer: Any) -> Any:
+    """A tensor of PyTorch or TensorFlow as an array, and an iterator as a list."""
     answer = answer.detach().cpu() if hasattr(answer, "detach") else answer
     answer = answer.numpy() if hasattr(answer, "numpy") else answer
     return list(answer) if isinstance(answer, Iterator) else answer
@@ -106,8 +132,9 @@ def _call(function: Callable[..., Any], columns: Columns) -> Any:
 def _first_to_raise(function: Callable[..., Any], columns: Columns, error: Exception) -> int:
     """The completion that raises such an `error` by itself, or else the batch's first."""
     for index in range(len(columns["prompts"])):
+        alone = {name: values[index : index + 1] for name, values in columns.items()}
         try:
-            _call(function, {name: values[index : index + 1] for name, values in columns.items()})
+            _plain(_start(function, alone).result())
         except Exception as again:
             if type(again) is type(error):
                 return index
