@@ -19,6 +19,7 @@ from tfrl.runs.plan import Plan
 from tfrl.runs.planning import resumed_plan
 from tfrl.runs.request import Request
 from tfrl.runs.startup import USER_ERROR, tensorflow_variables
+from tfrl.runs.trackers.clients import sweep_member
 from tfrl.sweeps.folders import SweepFolder, new_folder
 from tfrl.sweeps.jobs import Job, run_jobs
 from tfrl.sweeps.sending import pickled_call
@@ -188,7 +189,9 @@ def _train_seed(plan: Plan, folder: Path, callbacks: Sequence[Any], progress: bo
 
     # Decided here, because Ray starts the job again if it loses a node.
     directory = RunDirectory(folder)
-    run_plan(plan, directory, resume=directory.holds_run(), callbacks=callbacks, progress=progress)
+    resume = directory.holds_run()
+    with sweep_member(folder):
+        run_plan(plan, directory, resume=resume, callbacks=callbacks, progress=progress)
     draw_own_curve(folder)
 
 

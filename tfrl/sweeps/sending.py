@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ from tfrl.envs.state.parts import ENVIRONMENTS
 from tfrl.errors import UsageError
 from tfrl.runs.plan import Plan
 from tfrl.runs.startup import load_tensorflow
+from tfrl.runs.trackers.clients import CLIENTS
 
 
 def pickled_call(function: Callable[..., Any], plan: Plan, *arguments: Any) -> bytes:
@@ -26,7 +28,9 @@ def pickled_call(function: Callable[..., Any], plan: Plan, *arguments: Any) -> b
             with contextlib.suppress(UnpicklableError):
                 require_copyable(env, several=False)
     code = {name: _sendable(item) for name, item in plan.code.items()}
-    call = functools.partial(_call, specs, function, plan.replace(code=code), *arguments)
+    # A node of a cluster has an environment of its own.
+    variables = {k: v for name in plan.run.trackers for k, v in CLIENTS[name]().variables().items()}
+    call = functools.partial(_call, specs, variables, function, plan.replace(code=code), *arguments)
     remedy = "In place of an environment, a layer or a model, give a function that makes it."
     return dumps_for_worker(call, "Your objects", remedy)
 
@@ -40,7 +44,10 @@ def _sendable(item: Any) -> Any:
     return Parcel(item)
 
 
-def _call(specs: list[Any], function: Callable[..., Any], *arguments: Any) -> None:
+def _call(
+    specs: list[Any], variables: dict[str, str], function: Callable[..., Any], *arguments: Any
+) -> None:
+    os.environ.update(variables)
     load_tensorflow()
     for spec in specs:
         try:

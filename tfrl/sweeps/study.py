@@ -17,6 +17,7 @@ import numpy as np
 
 from tfrl.configs.tuning import Range, Space, TuneConfig
 from tfrl.errors import DivergedError, StorageError, TfrlError, UsageError, import_extra
+from tfrl.runs.trackers.clients import sweep_member
 from tfrl.training.callbacks import Callback
 from tfrl.training.criterion import Criterion
 
@@ -103,7 +104,8 @@ class Study:
             with self._next_trial() as trial:
                 if trial is None:
                     return
-                failure = self._run(trial, train)
+                with sweep_member(self._folder / f"trial-{trial.number}"):
+                    failure = self._run(trial, train)
             with self._lock:
                 if (best := self.best()) is not None:
                     on_best(best)

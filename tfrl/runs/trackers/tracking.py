@@ -1,24 +1,31 @@
 """The callback that feeds a tracker, from a thread, so that no server holds training up."""
 
+import contextlib
 import functools
+import json
 import logging
 import queue
+import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from tfrl.files import write_text
 from tfrl.origins import origin_of
 from tfrl.runs.directory import RunDirectory
-from tfrl.runs.trackers.clients import CLIENTS
+from tfrl.runs.json_values import Absent, to_json
+from tfrl.runs.records import read_record
+from tfrl.runs.trackers.clients import CLIENTS, SWEEP_MEMBER
 from tfrl.training.callbacks import Callback
 from tfrl.training.trainer import Trainer
 
 # After training, a tracker is given up on once a single call to it has taken this long.
 PATIENCE_SECONDS = 120.0
 _SECTIONS = {"metrics": "train", "evaluations": "evaluation"}
-_FILES = ("run.json", "best.npz", "last.npz", "*.csv")
+_FILES = ("best.npz", "last.npz", "*.csv")
 
 
 class Tracking(Callback):
@@ -31,7 +38,7 @@ class Tracking(Callback):
 
     def __init__(self, name: str, directory: RunDirectory | None) -> None:
         self._name, self._folder = name, directory.path if directory else None
-        self._tracker = CLIENTS[name]()
+        self._tracker, self._member = CLIENTS[name](), SWEEP_MEMBER.get()
 
     def on_train_begin(self, trainer: Trainer[Any]) -> None:
         self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
@@ -51,8 +58,7 @@ class Tracking(Callback):
 
     def on_train_end(self, trainer: Trainer[Any]) -> None:
         outcome = "killed" if trainer.interrupted else self._outcome
-        files = [f for name in _FILES for f in self._folder.glob(name)] if self._folder else []
-        self._calls.put(functools.partial(self._tracker.finish, files, outcome))
+        self._calls.put(functools.partial(self._finish, outcome))
         self._calls.put(None)
         made = None
         while self._sender.is_alive() and made != self._calls_made:
@@ -75,12 +81,28 @@ class Tracking(Callback):
                 self._calls_made += 1
 
     def _start(self, settings: Mapping[str, Any]) -> None:
-        if self._folder is None:
-            self._tracker.start(None, None, settings)
-            return
-        file = self._folder / f"{self._name}.id"
-        earlier = file.read_text(encoding="utf-8-sig").strip() if file.exists() else None
-        write_text(file, self._tracker.start(earlier, _run_name(self._folder), settings) + "\n")
+        file = self._folder and self._folder / f"{self._name}.id"
+        earlier = file.read_text(encoding="utf-8-sig").strip() if file and file.exists() else None
+        name, turn = self._folder and self._folder.name, contextlib.nullcontext()
+        if member := self._member:
+            name = f"{member.parent.name}/{member.name}"
+            # The first run to start creates the store and the experiment, so they take turns.
+            turn = filelock.FileLock(member.parent / f".{self._name}.lock")  # type: ignore[assignment]
+        with turn:
+            run_id = self._tracker.start(earlier, None if earlier else name, settings)
+        if file:
+            write_text(file, run_id + "\n")
+
+    def _finish(self, outcome: str) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            files = []
+            if self._folder and (self._folder / "run.json").exists():
+                description = read_record(self._folder / "run.json")
+                description["run"]["env_kwargs"] = _withheld(description["run"])
+                write_text(Path(scratch, "run.json"), json.dumps(description, indent=2) + "\n")
+                files = [Path(scratch, "run.json")]
+                files += [file for name in _FILES for file in self._folder.glob(name)]
+            self._tracker.finish(files, outcome)
 
     def _warn(self, cause: object, consequence: str) -> None:
         if not self._has_warned:
@@ -89,14 +111,15 @@ class Tracking(Callback):
         self._has_warned = True
 
 
-def _run_name(folder: Path) -> str:
-    is_seed = (folder.parent / "seeds.json").exists()
-    return f"{folder.parent.name}/{folder.name}" if is_seed else folder.name
+def _withheld(run: Mapping[str, Any]) -> dict[str, Any]:
+    """`env_kwargs` may hold a password. Whoever uses a downloaded run is asked for their values."""
+    return dict.fromkeys(run.get("env_kwargs", ()), to_json(Absent("private")))
 
 
 def _flat_settings(description: Mapping[str, Any]) -> dict[str, Any]:
     """A run's description as one level of names, which are those of `train`'s arguments."""
     flat = {name: description[name] for name in ("algorithm", "env", "seed", "steps", "init_from")}
-    for kind in ("log", "demos", "text"):
+    for kind in ("log", "demos", "prefill", "text"):
         flat |= description.get(kind, {}).get("reading", {})
-    return flat | description["settings"] | description["run"]
+    flat |= description["settings"] | description["run"]
+    return {name: value for name, value in flat.items() if name != "env_kwargs"}
