@@ -1,10 +1,13 @@
 """Measures verdicts, and the gain that default training finds, on logs whose truth is known.
 
-python benchmarks/verdicts.py [--part=judge,train] [--minutes=M] [--out=benchmarks/verdicts.jsonl]
+python benchmarks/verdicts.py [--part=judge,train,overlap,gain,discrete] [--minutes=M] [--out=FILE]
 
 `judge` gives `tfrl.ope` a policy of known gain on each of 144 logs. `train` runs `cql` with its
-defaults on each of 18 more. Each result is appended to `--out`, and results that are there are not
-measured again, so a run that `--minutes` cut short goes on where it stopped.
+defaults on each of 18 more. The other parts judge policies on logs that overlap those that they
+learned from; see overlapping_logs.py.
+
+Each result is appended to `--out`, and results that are there are not measured again, so a run
+that `--minutes` cut short goes on where it stopped.
 """
 
 import argparse
@@ -17,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import overlapping_logs
 from simulated_logs import REWARDS, Policy, Service
 
 import tfrl
@@ -80,6 +84,9 @@ def cases(part: str) -> Iterator[tuple[str, Callable[..., Row], tuple[Any, ...]]
         overlaps = ["good"] * 4 + ["poor"] * 2
         for number, case in enumerate(itertools.product(overlaps, SHAPES, GAINS)):
             yield f"judge {number}", judge, (number, *case)
+    elif part in overlapping_logs.PARTS:
+        trial, count = overlapping_logs.PARTS[part]
+        yield from ((f"{part} {seed}", trial, (seed,)) for seed in range(count))
     else:
         for seed, (_, *case) in enumerate(
             itertools.product(range(2), TRAINED_SHAPES, TRAINED_ROWS)
@@ -98,7 +105,7 @@ def report(rows: list[Row]) -> None:
 
     judged, trained = ([row for row in rows if key in row] for key in ("aim", "found"))
     good = [row for row in judged if row["overlap"] == "good"]
-    not_better = [row for row in rows if row.get("aim", row["true_gain"]) <= 0]
+    not_better = [row for row in judged + trained if row.get("aim", row["true_gain"]) <= 0]
     share("Called better, of those that are not", not_better, better)
     share(
         "Called better, of 20% gains with good overlap", [r for r in good if r["aim"] > 0], better
@@ -116,6 +123,9 @@ def report(rows: list[Row]) -> None:
         lambda row: row["gain"]["low"] <= row["true_gain"] <= row["gain"]["high"],
     )
     share("Called better at the end of training", trained, better)
+    for kind in dict.fromkeys(kind for row in rows for kind in row.get("verdicts", ())):
+        given = [{"verdict": r["verdicts"][kind]} for r in rows if kind in r.get("verdicts", ())]
+        share(f"Called better, {kind}", given, better)
     groups = {"all logs": trained}
     for key in ("rows", "horizon", "scale"):
         for value in sorted({row[key] for row in trained}):
@@ -127,7 +137,7 @@ def report(rows: list[Row]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--part", default="judge,train")
+    parser.add_argument("--part", default="judge,train,overlap,gain,discrete")
     parser.add_argument("--minutes", type=float, default=np.inf, help="start no case after this")
     parser.add_argument("--out", type=Path, default=Path(__file__).with_suffix(".jsonl"))
     arguments = parser.parse_args()
