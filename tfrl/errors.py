@@ -45,6 +45,10 @@ class StorageError(TfrlError, OSError):
     """A run, checkpoint or export could not be written or read back."""
 
 
+def describe_error(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
 def suggest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """Returns " Did you mean 'x'?" for the nearest of `known`, or "" if none is near."""
     matches = difflib.get_close_matches(word, list(known), n=1, cutoff=cutoff)

@@ -1,7 +1,10 @@
 import collections
 import dataclasses
 import enum
+import functools
+import itertools
 import multiprocessing
+import pathlib
 import random
 import threading
 
@@ -165,11 +168,11 @@ def test_the_code_and_the_objects_handed_in_go_on_from_the_stored_state(stored, 
     shop_class, order_class, mood_class = make_shop(5, config)
     shop = shop_class()
     others = tfrl.make_env(shop)
-    assert others.load_state_dict(state) is None
+    assert "its code has changed" in others.load_state_dict(state)
     assert list(shop.orders) == [order_class(4), order_class(5)] and shop.mood is mood_class.BUSY
     assert shop.newest is shop.orders[-1]
     config["level"] = 2
-    assert play(others, 1) == [[(6, 10, 7, False, False)]]
+    assert play(others, 1)[0][0][1:] == (10, 7, False, False)
     assert shop.row.tolist() == [7, 7] and len(shop.orders) == 2
 
 
@@ -187,22 +190,130 @@ def test_an_edited_setting_is_kept_and_one_that_changed_in_the_run_is_restored(s
     envs = tfrl.make_env(first := Paying(1))
     play(envs, 6)
     first.level = 3
-    others = tfrl.make_env(Paying(5))
+    others = tfrl.make_env(lambda: Paying(5))
     assert others.load_state_dict(stored(envs)) is None
     assert play(others, 1) == [[(6, 15, 7, False, False)]]
     assert "env.pay" in caplog.text and "the values handed in" in caplog.text
 
 
-class RandomGoal(Counter):
+CONFIG = {"target": 0}
+# Ways to come by a value. The names in them say nothing of whether it is drawn.
+DRAWS = {
+    "bare function": lambda uniform=random.uniform: uniform(0, 1),
+    "system": lambda: random.SystemRandom().random(),
+    "array": lambda: np.random.default_rng().random(3),
+    "die": lambda: random.SystemRandom().randrange(6),
+    "set": lambda: {random.random()},
+}
+EDITS = {
+    "number": lambda: CONFIG["target"],
+    "seeded": lambda: np.random.default_rng(CONFIG["target"]).random(3),
+    "member": lambda: list(gymnasium.vector.AutoresetMode)[CONFIG["target"]],
+    "path": lambda: pathlib.Path(str(CONFIG["target"])),
+}
+
+
+class Targeted(Counter):
+    sources = DRAWS["bare function"], EDITS["number"]
+
     def __init__(self):
-        super().__init__()
-        self.goal = random.random()
+        super().__init__(limit=100)
+        self.rng = np.random.default_rng(0)
+        self.first, self.second = (source() for source in self.sources)
 
 
-def test_what_a_constructor_drew_at_random_is_restored(stored):
-    first, second = RandomGoal(), RandomGoal()
-    assert tfrl.make_env(second).load_state_dict(stored(tfrl.make_env(first))) is None
-    assert second.goal == first.goal
+@pytest.mark.parametrize("given", ["class", "instance", "wrapped", "vector"])
+def test_whatever_is_drawn_comes_back_and_whatever_is_edited_stays(given, stored, monkeypatch):
+    make = {
+        "class": lambda: Targeted,
+        "instance": Targeted,
+        "wrapped": lambda: gymnasium.wrappers.TimeLimit(Targeted(), 50 + CONFIG["target"]),
+        "vector": lambda: lambda: vector([Targeted], "NEXT_STEP"),
+    }[given]
+    for sources in itertools.product(DRAWS.values(), EDITS.values()):
+        monkeypatch.setattr(Targeted, "sources", sources)
+        monkeypatch.setitem(CONFIG, "target", 0)
+        envs = tfrl.make_env(make())
+        play(envs, 5)
+        CONFIG["target"] = 1
+        others = tfrl.make_env(make())
+        assert others.load_state_dict(stored(envs)) is None
+        np.testing.assert_equal(others.get_attr("first"), envs.get_attr("first"))
+        np.testing.assert_equal(others.get_attr("second"), (sources[1](),))
+        assert others.get_attr("count") == (5,)
+
+
+def test_a_drawn_value_that_is_fixed_two_resumes_later_is_an_edit(stored, monkeypatch):
+    first, second = tfrl.make_env(Targeted), tfrl.make_env(Targeted)
+    second.load_state_dict(stored(first))
+    monkeypatch.setattr(Targeted, "sources", (lambda: 7, EDITS["number"]))
+    third = tfrl.make_env(Targeted)
+    third.load_state_dict(stored(second))
+    assert third.get_attr("first") == (7,)
+
+
+@pytest.mark.parametrize("backend", ["sync", "async"])
+def test_an_instance_that_cannot_be_built_again_gets_a_question(backend, stored):
+    make = functools.partial(tfrl.make_env, env_backend=backend)
+    state = stored(tfrl.make_env(Paying(1)))
+    with make(Paying(5)) as envs, pytest.raises(tfrl.UsageError, match=r"env\.pay.*env=lambda"):
+        envs.load_state_dict(state)
+
+
+class Sliding(Counter):
+    """Pays its position, which lies in a `box` and is not observed."""
+
+    def __init__(self, make_box):
+        super().__init__(limit=20)
+        self.box = make_box()
+
+    def reset(self, **options):
+        self.box[0] = 0
+        return super().reset(**options)
+
+    def step(self, action):
+        self.box[0] += 1
+        observation, _, *rest = super().step(action)
+        return observation, float(self.box[0]), *rest
+
+
+def test_a_position_in_a_rect_goes_on(stored):
+    pygame = pytest.importorskip("pygame")
+
+    def make():
+        env = Sliding(lambda: pygame.Rect(0, 0, 1, 1))
+        env.screen, env.clock = pygame.Surface((2, 2)), pygame.time.Clock()
+        return env
+
+    envs, others = tfrl.make_env(make), tfrl.make_env(make)
+    (before,) = play(envs, 14)
+    assert others.load_state_dict(stored(envs)) is None
+    assert sum(row[1] for row in before + play(others, 6)[0]) == 210
+
+
+def test_a_sprite_goes_on_and_one_that_cannot_is_named(stored):
+    pygame = pytest.importorskip("pygame")
+    first, second = Counter(), Counter()
+    for env in (first, second):
+        env.player = pygame.sprite.Sprite()
+        env.player.box, env.player.picture = pygame.Rect(0, 0, 1, 1), pygame.Surface((2, 2))
+    envs, others = tfrl.make_env(first), tfrl.make_env(second)
+    play(envs, 1)
+    first.player.box.x = 4
+    assert others.load_state_dict(stored(envs)) is None and second.player.box.x == 4
+    first.later = [pygame.Surface((2, 2))]
+    assert "env.later cannot be saved" in others.load_state_dict(stored(envs))
+
+
+def test_outside_state_that_shows_only_in_rewards_is_found_out(stored):
+    outside = [0]
+
+    class Outside(Sliding):
+        box = property(lambda self: outside, lambda self, box: None)
+
+    envs = tfrl.make_env(lambda: Outside(list))
+    play(envs, 14)
+    assert "lies outside it" in tfrl.make_env(lambda: Outside(list)).load_state_dict(stored(envs))
 
 
 class OwnState(Counter):

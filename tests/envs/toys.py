@@ -8,6 +8,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from tests.toy_envs import Walk
+
 
 class Counter(gymnasium.Env):
     """Shows its step count, and pays it. Odd episodes terminate at `limit`, even ones truncate."""
@@ -221,3 +223,23 @@ class Graded(Counter):
 
     def info(self):
         return self.grades if self.count == 2 else {"unfinished": 1}
+
+
+class Maze(Walk):
+    """Whenever `compute_terminated` sees a goal reached, it draws another, as AntMaze-v3 does."""
+
+    def reset(self, **options):
+        self.draws = np.zeros(1)
+        return super().reset(**options)
+
+    def step(self, action):
+        observation, _, _, truncated, info = super().step(action)
+        self.compute_terminated(observation["achieved_goal"], [self.goal], info)
+        reward = self.compute_reward(observation["achieved_goal"], [self.goal], info)
+        return observation, reward, False, truncated, info
+
+    def compute_terminated(self, achieved, desired, info):
+        if achieved[0] == desired[0]:
+            self.draws += 1
+            self.goal = self.np_random.choice([-2, -1, 1, 2]) + (self.draws[0] > 2)
+        return False

@@ -212,6 +212,7 @@ def test_the_other_algorithms_learn_in_a_game(algo, game, settings):
         ("dqn", Nim, {"central_critic": True}, "central_critic needs ppo"),
         ("td3", Secret, {"noise": "ou"}, "noise=ou"),
         ("ppo", "CartPole-v1", {"self_play": True}, "need a PettingZoo game"),
+        ("ppo", "CartPole-v1", {"central_critic": True}, "central_critic.*one agent, leave"),
         (
             "ppo",
             functools.partial(gymnasium.make, "CartPole-v1"),

@@ -145,3 +145,36 @@ def test_a_central_critic_knows_what_the_agent_cannot_see():
     assert last.metrics["explained_variance"] > 0.99
     action, value = run.agent.model.action_value(np.zeros(1), deterministic=True)
     assert action in game.actions and value == pytest.approx(2, abs=0.25)
+
+
+@pytest.mark.parametrize("kind", [ChanceTurns, ChanceParallel])
+def test_a_state_that_fails_once_an_agent_has_left_is_zeros_from_then_on(kind):
+    class Walkers(kind):
+        possible_agents = ["ant_0", "bee"]
+
+        def begin(self, seed):
+            super().begin(seed)
+            self.waiting, self.terminations = [], {}
+
+        def state(self):
+            is_whole = len(self.agents) == 2 and not any(self.terminations.values())
+            return (np.full(1, 1 + self.time) if is_whole else None).astype(np.float32)
+
+    games, seen = Games(Walkers, 1, 0, central=True), set()
+    _, collector = collector_for(games, tfrl.A2C, rollout_length=40)
+    for batch in collector.collect().values():
+        (state,) = batch.extras["next_game_state"]
+        assert not state[batch.terminated].any()
+        seen |= set(state[batch.valid].ravel())
+    assert {0, 2, 3} <= seen
+
+
+def test_a_state_that_fails_with_everyone_there_is_named():
+    class Broken(SecretInState):
+        state_space = Secret.observations
+
+        def state(self):
+            return self.lost
+
+    with pytest.raises(tfrl.EnvError, match=r"central_critic reads .*state\(\).*AttributeError"):
+        Games(Broken, 1, 0, central=True)

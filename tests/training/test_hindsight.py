@@ -2,6 +2,7 @@
 
 import functools
 import shutil
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -9,7 +10,13 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 
 import tfrl
+from tests.envs.toys import Maze
 from tests.toy_envs import Walk
+from tfrl.models.inputs import POLICY_SCALE, NoiseSpec
+from tfrl.spaces.columns import batch_of
+from tfrl.training.collector import Collector
+from tfrl.training.hindsight import HindsightCollector
+from tfrl.training.rollouts import Rollouts, RolloutSpec
 
 SMALL = {"hindsight": True, "hidden": (8,), "batch_size": 8, "train_every": 12, "num_envs": 2}
 SMALL |= {"gradient_steps": 1, "learning_starts": 24, "progress": False, "eval_every": 0}
@@ -80,10 +87,28 @@ def test_a_run_with_a_wrapped_ring_and_encoded_goals_resumes_exactly(algorithm, 
     assert len(whole.agent.replay) == 40 * 5
 
 
-class WithoutEnds(Walk):
+class WithoutRewards(Walk):
     @property
-    def compute_terminated(self):
+    def compute_reward(self):
         raise AttributeError
+
+
+class Bonus(Walk):
+    def step(self, action):
+        observation, reward, arrived, *rest = super().step(action)
+        return observation, reward + 10 * arrived, arrived, *rest
+
+
+class PaidByDistance(Walk):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, -abs(self.place - self.goal), *rest
+
+
+class GoesOn(Walk):
+    def step(self, action):
+        observation, reward, _, *rest = super().step(action)
+        return observation, reward, False, *rest
 
 
 class NeedsInfo(Walk):
@@ -134,15 +159,107 @@ def test_goals_of_two_types_keep_their_fractions():
     [
         ("CartPole-v1", tfrl.UsageError, "Dict observation whose achieved_goal and desired_goal"),
         (FewGoals, tfrl.UsageError, "cannot hold all of achieved_goal"),
-        (WithoutEnds, tfrl.UsageError, "needs the environment's compute_terminated"),
-        (NeedsInfo, tfrl.EnvError, "an empty info.*KeyError.*cost"),
-        (
-            lambda: gymnasium.wrappers.TransformReward(Walk(), lambda reward: 2 * reward),
-            tfrl.EnvError,
-            "had the reward -2 .* give -1",
-        ),
+        (WithoutRewards, tfrl.UsageError, "needs the environment's compute_reward"),
+        (NeedsInfo, tfrl.EnvError, "only the keys in step_info.*KeyError.*cost"),
+        (Bonus, tfrl.EnvError, "one was 10, where that gives -?0"),
+        (PaidByDistance, tfrl.EnvError, "not those of compute_reward"),
+        (GoesOn, tfrl.EnvError, "go on after steps for which compute_terminated"),
     ],
 )
 def test_an_environment_that_cannot_be_relabelled_is_refused(env, error, message):
     with pytest.raises(error, match=message):
-        tfrl.train("dqn", env, steps=240, preset="none", **SMALL | {"train_every": 48})
+        collect(env, 400)
+
+
+class RandomSteps(Collector):
+    """Steps left or right at random, without a network."""
+
+    num_envs, output_names = 1, ["action", f"{POLICY_SCALE}action", "log_prob"]
+
+    def __init__(self, envs, steps, step_info=()):
+        self.envs, self.steps_per_batch = envs, steps
+        spec = RolloutSpec(steps, NoiseSpec(uniform=1, normal=0), 0, (), step_info)
+        self._rollouts = Rollouts(envs, spec, np.random.default_rng(0), 0, 0)
+        self._rng = np.random.default_rng(1)
+
+    def act(self, inputs):
+        return [self._rng.integers(2, size=1)] * 3
+
+    def collect(self):
+        return self._rollouts.collect(self, 0)[0]
+
+
+def relabelling(collector):
+    config = SimpleNamespace(hindsight_copies=4, hindsight_goal="future")
+    agent = SimpleNamespace(spaces=collector.envs.spaces, seed=0, config=config)
+    return HindsightCollector(agent, collector)
+
+
+def collect(env, steps, step_info=()):
+    """Random steps of one environment, and their copies as a batch `[T, k]`."""
+    envs = tfrl.make_env(env)
+    batch = relabelling(RandomSteps(envs, steps, step_info)).collect()
+    return batch, batch_of(envs.spaces, batch.extras["hindsight"])
+
+
+class Parking(Walk):
+    """A crash at -2 ends the episode and costs 5, and a step to the right costs `fuel`."""
+
+    fuel = 0
+
+    def step(self, action):
+        observation, reward, arrived, truncated, _ = super().step(action)
+        crashed = self.place == -2
+        cost = 5 * crashed + self.fuel * action
+        return observation, reward - cost, arrived or crashed, truncated, {"cost": cost}
+
+
+class ParkingWithoutEnds(Parking):
+    @property
+    def compute_terminated(self):
+        raise AttributeError
+
+
+class FuelInInfo(Parking):
+    fuel = 0.25
+
+    def compute_reward(self, achieved, desired, info):
+        return super().compute_reward(achieved, desired, info) - info["cost"]
+
+
+@pytest.mark.parametrize("scale", [1, 3])
+@pytest.mark.parametrize("fuel", [0, 0.25])
+@pytest.mark.parametrize("kind", [Parking, ParkingWithoutEnds])
+def test_what_does_not_depend_on_the_goal_is_kept_from_the_real_step(kind, fuel, scale):
+    def make():
+        env = kind()
+        env.fuel = fuel
+        return gymnasium.wrappers.TransformReward(env, lambda reward: scale * reward)
+
+    batch, copies = collect(make, 160)
+    place, goal = (
+        copies.next_observation[key][..., 0] for key in ("achieved_goal", "desired_goal")
+    )
+    expected = scale * (-1.0 * (place != goal) - 5 * (place == -2) - fuel * copies.action)
+    np.testing.assert_array_equal(copies.reward[copies.valid], expected[copies.valid])
+    ends = (place == goal) | (place == -2) if kind is Parking else batch.terminated & copies.valid
+    np.testing.assert_array_equal(copies.terminated[copies.valid], ends[copies.valid])
+    assert (place == -2).sum() > 40
+
+
+def test_the_goal_functions_get_the_numbers_of_step_info():
+    _, copies = collect(FuelInInfo, 24, step_info=("cost",))
+    missed = copies.next_observation["achieved_goal"] != copies.next_observation["desired_goal"]
+    np.testing.assert_array_equal(copies.reward, -1.0 * missed[..., 0] - copies.info["cost"])
+
+
+@pytest.mark.parametrize("backend", ["sync", "SyncVectorEnv", "AsyncVectorEnv"])
+def test_relabelling_leaves_the_training_environment_untouched(backend):
+    def goals(hindsight):
+        options = {"context": "spawn"} if backend == "AsyncVectorEnv" and hindsight else {}
+        kind = gymnasium.vector.AsyncVectorEnv if options else SyncVectorEnv
+        with tfrl.make_env(Maze if backend == "sync" else kind([Maze], **options)) as envs:
+            collector = relabelling(RandomSteps(envs, 7)) if hindsight else RandomSteps(envs, 7)
+            return [collector.collect().next_observation["desired_goal"] for _ in range(30)]
+
+    np.testing.assert_equal(goals(True), goals(False))

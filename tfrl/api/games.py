@@ -4,13 +4,13 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from tfrl.envs.make import MAX_EVALUATION_ENVS
 from tfrl.envs.state.parts import Game
 from tfrl.multiagent.evaluation import GameEvaluator, GameResult
 from tfrl.multiagent.games import Games
 from tfrl.multiagent.team import Team
 from tfrl.runs.build import load_opponent
 from tfrl.runs.directory import RunDirectory
-from tfrl.runs.tasks.evaluation_envs import MAX_EVALUATION_ENVS
 from tfrl.serving.policy import Policy
 
 

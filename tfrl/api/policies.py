@@ -9,6 +9,7 @@ from tfrl.agents.base import Agent
 from tfrl.api.games import evaluate_in_game
 from tfrl.configs.run import MAX_EPISODE_STEPS
 from tfrl.envs.factory import is_game
+from tfrl.envs.make import evaluation_envs
 from tfrl.errors import GameGivenError, UsageError, import_extra
 from tfrl.files import PathLike
 from tfrl.models.base import Model
@@ -16,7 +17,6 @@ from tfrl.multiagent.team import Team
 from tfrl.runs.build import load_learner
 from tfrl.runs.directory import RunDirectory
 from tfrl.runs.plan import Plan
-from tfrl.runs.tasks.evaluation_envs import evaluation_envs
 from tfrl.serving.describe import model_and_origin
 from tfrl.training.evaluation import EvaluationResult, Evaluator
 

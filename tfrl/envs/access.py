@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfrl.envs.state import edits, pickles
+from tfrl.envs.state.contents import changes_undone
 from tfrl.envs.state.parts import find_parts, layers_of, read_fields, write_part
 from tfrl.errors import EnvError, TfrlError, UsageError, suggest
 
@@ -15,7 +16,7 @@ _TFRLS_OWN_CALLS = ("reset", "step", "close")
 class Query(NamedTuple):
     """One thing for one environment to do: "call", "get", "set", or "write" to a part's field.
 
-    "map" calls a method that changes nothing, once for each tuple of arguments in `value`.
+    "probe" calls the function `name` with the environment and `value`, and undoes what it changes.
     """
 
     verb: str
@@ -130,6 +131,9 @@ def _answer(env: Any, query: Query) -> Any:
         if (part := find_parts(env).get(path)) is not None:
             write_part(part, {field: copy.deepcopy(query.value)})
         return None
+    if query.verb == "probe":
+        with changes_undone(env):
+            return query.name(env, query.value)
     layers = layers_of(env)
     # PettingZoo's wrappers show the attributes of what they wrap, but would keep one that is set.
     owners = [layer for layer in layers if hasattr(layer, query.name)]
@@ -146,8 +150,6 @@ def _answer(env: Any, query: Query) -> Any:
     attribute = getattr(owner, query.name)
     if query.verb == "get":
         return attribute
-    if query.verb == "map":
-        return [attribute(*arguments) for arguments in query.value]
     if not callable(attribute):
         return attribute, []
     parts = find_parts(env)

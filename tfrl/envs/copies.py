@@ -18,10 +18,10 @@ from gymnasium.utils import EzPickle
 
 from tfrl.envs.in_process import InProcessEnvs
 from tfrl.envs.state import edits, simulators
-from tfrl.envs.state.contents import pack, read_contents, unpack_into
+from tfrl.envs.state.contents import global_generators_kept, pack, read_contents, unpack_into
 from tfrl.envs.state.parts import ENVIRONMENTS, Kind, find_parts, kind_of, package_of
-from tfrl.envs.vector import Envs, describe_error
-from tfrl.errors import UsageError
+from tfrl.envs.vector import Envs
+from tfrl.errors import UsageError, describe_error
 from tfrl.spaces.actions import box_scale
 
 _STEPS_TO_FIND_A_CHANGE, _STEPS_TO_FIND_SHARING = 64, 4
@@ -80,7 +80,7 @@ def require_copyable(env: Any, *, several: bool, encode: Any = None) -> None:
     if original is None:
         return
     play = functools.partial(_play, encode=encode)
-    with _global_generators_kept():
+    with global_generators_kept():
         if _may_differ(original, first):
             with restored_afterwards(original):
                 plays = [play([one], _STEPS_TO_FIND_A_CHANGE) for one in (original, first)]
@@ -157,16 +157,6 @@ def _seed_global_generators(seed: int) -> None:
     np.random.seed(seed)
 
 
-@contextlib.contextmanager
-def _global_generators_kept() -> Iterator[None]:
-    states = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-
-
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Gymnasium's `EzPickle` stores only the constructor's arguments. This adds the attributes."""
 
@@ -200,7 +190,8 @@ class _LocalPickler(_Pickler):
             is_shared = len(others) == len(used)
         else:
             is_code = isinstance(value, type | types.ModuleType)
-            is_shared = is_code or package_of(type(value)) in ("tfrl", "keras", "torch")
+            is_network = package_of(type(value)) in ("tfrl", "keras", "torch")
+            is_shared = is_code or (is_network and kind_of(value) is Kind.STATELESS)
         if is_shared:
             self._shared[id(value)] = value
         return id(value) if id(value) in self._shared else None

@@ -1,6 +1,7 @@
 """From an id, an instance or a function to single Gymnasium environments."""
 
 import contextlib
+import dataclasses
 import functools
 import importlib
 from collections.abc import Callable, Mapping, Sequence
@@ -20,17 +21,36 @@ from tfrl.errors import (
     suggest,
 )
 
-Factory = Callable[[], Any]
 _EXTRA_BY_ENTRY_POINT = {"box2d": "box2d", "mujoco": "mujoco", "ale_py": "atari"}
 
 
+@dataclasses.dataclass(frozen=True)
+class Factory:
+    """Makes one wrapped environment each time it is called. It can be pickled.
+
+    Attributes:
+        copies: Whether it copies an instance, and so never runs a constructor.
+    """
+
+    make: Callable[[], Any]
+    copies: bool = False
+
+    def __call__(self) -> Any:
+        return self.make()
+
+    @property
+    def constructor(self) -> Callable[[], Any] | None:
+        return None if self.copies else self.make
+
+
 def env_factory(env: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Any]) -> Factory:
-    """A picklable function that makes one wrapped environment each time it is called."""
+    if isinstance(env, Factory) and not (kwargs or wrappers):
+        return env
     if isinstance(wrappers, str) or callable(wrappers):
         raise UsageError(f"wrappers must be a list, got {wrappers!r}.")
     layers = [find_wrapper(wrapper) for wrapper in wrappers]
     if isinstance(env, str):
-        make: Factory = functools.partial(_make_registered, _find_spec(env), dict(kwargs))
+        make: Callable[[], Any] = functools.partial(_make_registered, _find_spec(env), dict(kwargs))
     elif isinstance(env, gymnasium.Env):
         if kwargs:
             raise UsageError("env_kwargs cannot change an environment that is already built.")
@@ -44,10 +64,10 @@ def env_factory(env: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Any]) ->
             "An environment is an id, a gymnasium.Env, a function that makes one, or a "
             f"VectorEnv; got {type(env).__name__}.{_old_api_hint(env)}"
         )
-    return functools.partial(_wrapped, make, layers)
+    return Factory(functools.partial(_wrapped, make, layers), isinstance(env, gymnasium.Env))
 
 
-def _wrapped(make: Factory, layers: Sequence[Callable[[Any], Any]]) -> Any:
+def _wrapped(make: Callable[[], Any], layers: Sequence[Callable[[Any], Any]]) -> Any:
     env = _require_env(make(), "The environment function")
     for layer in layers:
         name = f"The wrapper {getattr(layer, '__name__', layer)}"

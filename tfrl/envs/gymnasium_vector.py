@@ -7,11 +7,13 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from tfrl.envs.access import Query, serve
-from tfrl.envs.cautions import wrapper_names
 from tfrl.envs.infos import numbers_in, row_of
+from tfrl.envs.state.contents import global_generators_kept
+from tfrl.envs.state.edits import Draws
 from tfrl.envs.state.keeper import FIRST_RECORDED_STEP, StateKeeper, unsaved_reason
 from tfrl.envs.state.parts import layers_of
 from tfrl.envs.vector import Envs, StepArrays, copy_mask, copy_observation, spaces_of
+from tfrl.envs.wrappers import wrapper_names
 from tfrl.errors import EnvError, UsageError
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.precision import precise_leaves
@@ -22,7 +24,13 @@ _ALL = slice(None)
 class GymnasiumVectorEnvs(Envs):
     """In next-step mode, the step that only resets an environment is marked as not `valid`."""
 
-    def __init__(self, env: VectorEnv, seed: int, encode: Any = None) -> None:
+    def __init__(
+        self,
+        env: VectorEnv,
+        seed: int,
+        encode: Any = None,
+        constructor: Callable[[], Any] | None = None,
+    ) -> None:
         self.env, self.num_envs = env, env.num_envs
         # The attribute first: vector environments can share one metadata dict between them.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
@@ -31,12 +39,19 @@ class GymnasiumVectorEnvs(Envs):
         if len(set(map(id, self.objects))) < len(self.objects):
             raise UsageError("The VectorEnv holds one environment twice. Make a new one each time.")
         self._claim_objects()
-        self._keeper, self._steps_to_recording = StateKeeper(env), FIRST_RECORDED_STEP
+        self._keeper = StateKeeper(env, Draws(env, constructor))
+        self._steps_to_recording = FIRST_RECORDED_STEP
+        self._stand_ins: dict[int, Any] = {}
         observation, info = env.reset(seed=seed)
         self._keeper.note_first_reset()
-        self._in_info = bool(plain.mask_size) and "action_mask" in _row(info, 0)
         self._mask_method = self._find_mask_method() if plain.mask_size else None
-        masked = self._in_info or self._mask_method is not None
+        if plain.mask_in_observation:
+            self.mask_source = "observation"
+        elif plain.mask_size and "action_mask" in _row(info, 0):
+            self.mask_source = "info"
+        elif self._mask_method:
+            self.mask_source = "method"
+        masked = self.mask_source is not None
         precise = precise_leaves(plain.observation_layout, observation)
         self.spaces = Spaces(
             plain.observation, plain.action, masked=masked, encode=encode, precise=precise
@@ -95,16 +110,29 @@ class GymnasiumVectorEnvs(Envs):
         base = self.env.unwrapped
         if isinstance(base, SyncVectorEnv):
             return [serve(env, own) for env, own in zip(base.envs, queries, strict=True)]
+        if any(query.verb == "probe" for own in queries for query in own):
+            return [serve(self._to_probe(i), own) if own else [] for i, own in enumerate(queries)]
         if not isinstance(base, AsyncVectorEnv):
             # One object steps them all.
-            if any(query.verb == "map" for query in queries[0]):
-                return [serve(self.env, own) for own in queries]
             return [serve(self.env, queries[0])] * self.num_envs
         columns = [_serve_in_its_workers(base, same) for same in zip(*queries, strict=True)]
         return [[column[index] for column in columns] for index in range(self.num_envs)]
 
     def close(self) -> None:
-        self.env.close()
+        for env in (self.env, *self._stand_ins.values()):
+            env.close()
+
+    def _to_probe(self, index: int) -> Any:
+        """No change in an `AsyncVectorEnv`'s workers can be undone, so a new one stands in."""
+        base = self.env.unwrapped
+        if not isinstance(base, AsyncVectorEnv):
+            return self.env
+        if index not in self._stand_ins:
+            with global_generators_kept():
+                self._stand_ins[index] = base.env_fns[index]()
+                self._stand_ins[index].reset(seed=0)
+        serve(self._stand_ins[index], self.changes_of(index))
+        return self._stand_ins[index]
 
     def _reset(self, seed: int) -> None:
         self._begin(*self.env.reset(seed=seed))
@@ -128,7 +156,7 @@ class GymnasiumVectorEnvs(Envs):
         copy_observation(self.spaces, observation, arrays.observation, _ALL)
         if self.spaces.mask_in_observation:
             copy_mask(self.spaces, observation["action_mask"], arrays.mask, _ALL)
-        elif self._in_info:
+        elif self.mask_source == "info":
             for index in np.flatnonzero(rows):
                 is_over = ended is not None and ended[index]
                 self._mask_from_info(_row(info, index), arrays.mask, index, is_over)
@@ -156,7 +184,7 @@ class GymnasiumVectorEnvs(Envs):
             copy_observation(self.spaces, final, arrays.next_observation, index)
             if self.spaces.mask_in_observation:
                 copy_mask(self.spaces, final["action_mask"], arrays.next_mask, index)
-            elif self._in_info:
+            elif self.mask_source == "info":
                 self._mask_from_info(row.get("final_info", {}), arrays.next_mask, index, True)
 
     def _find_mask_method(self) -> Callable[[], Any] | None:
@@ -182,8 +210,6 @@ def _serve_in_its_workers(env: AsyncVectorEnv, queries: Sequence[Query]) -> Sequ
     if verb == "set":
         env.set_attr(name, [query.value for query in queries])
         return [None] * len(queries)
-    if verb == "map":
-        return [[env.call(name, *row)[i] for row in own.value] for i, own in enumerate(queries)]
     if verb == "get":
         return env.call("get_wrapper_attr", name)
     return [(result, []) for result in env.call(name, *value[0], **value[1])]

@@ -1,51 +1,59 @@
 """Gymnasium environments stepped one after another in this process."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from tfrl.envs.access import Query, serve
-from tfrl.envs.cautions import wrapper_names
 from tfrl.envs.infos import numbers_in
+from tfrl.envs.state.edits import Draws
 from tfrl.envs.state.keeper import FIRST_RECORDED_STEP, StateKeeper, unsaved_reason
 from tfrl.envs.state.parts import layers_of
 from tfrl.envs.vector import Envs, StepArrays, copy_mask, copy_observation, spaces_of
+from tfrl.envs.wrappers import wrapper_names
 from tfrl.errors import EnvError, UsageError
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.precision import precise_leaves
 
 
 class InProcessEnvs(Envs):
-    """Resets with `seed` at once, because only a reset shows whether `info` holds a mask."""
+    """Resets with `seed` at once, because only a reset shows whether `info` holds a mask.
+
+    `constructor` builds another of `envs`, if a resume must find out what it draws at random.
+    """
 
     def __init__(
-        self, envs: Sequence[gymnasium.Env[Any, Any]], seed: int, encode: Any = None
+        self,
+        envs: Sequence[gymnasium.Env[Any, Any]],
+        seed: int,
+        encode: Any = None,
+        constructor: Callable[[], Any] | None = None,
     ) -> None:
         self.envs = list(envs)
         self.num_envs = len(self.envs)
         if len(set(map(id, self.objects))) < self.num_envs:
             raise UsageError("The environment function must make a new environment each time.")
         self._claim_objects()
-        self._keepers = [StateKeeper(env, leads=not i) for i, env in enumerate(self.envs)]
+        draws = Draws(self.envs[0], constructor)
+        self._keepers = [StateKeeper(env, draws, leads=not i) for i, env in enumerate(self.envs)]
         self._steps_to_recording = FIRST_RECORDED_STEP
         first = self.envs[0]
         plain, self.wrapper_names = spaces_of(first, encode), wrapper_names(first)
         _require_seeded_reset(first)
         observation, info = self._reset_one(0, seed)
-        self._mask_source = None
         if plain.mask_in_observation:
-            self._mask_source = "observation"
+            self.mask_source = "observation"
         elif plain.mask_size and "action_mask" in info:
-            self._mask_source = "info"
+            self.mask_source = "info"
         elif plain.mask_size and first.has_wrapper_attr("action_masks"):
-            self._mask_source = "method"
+            self.mask_source = "method"
         self.spaces = Spaces(
             plain.observation,
             plain.action,
-            masked=self._mask_source is not None,
+            masked=self.mask_source is not None,
             frame_stack=_frame_stack(first) if plain.observation_layout.leaves[0].is_image else 1,
             encode=encode,
             precise=precise_leaves(plain.observation_layout, observation),
@@ -98,7 +106,7 @@ class InProcessEnvs(Envs):
                 self._add_info(index, numbers_in(info) if info else {})
         for current, result in zip(arrays.observation, arrays.next_observation, strict=False):
             current[...] = result
-        if self._mask_source:
+        if self.mask_source:
             arrays.mask[...] = arrays.next_mask
         for index in ended:
             self._start(index, None)
@@ -155,13 +163,13 @@ class InProcessEnvs(Envs):
         self, index: int, observation: Any, info: Any, into: list[np.ndarray], masks: np.ndarray
     ) -> None:
         copy_observation(self.spaces, observation, into, index)
-        if self._mask_source == "observation":
+        if self.mask_source == "observation":
             copy_mask(self.spaces, observation["action_mask"], masks, index)
-        elif self._mask_source == "method":
+        elif self.mask_source == "method":
             copy_mask(
                 self.spaces, self.envs[index].get_wrapper_attr("action_masks")(), masks, index
             )
-        elif self._mask_source == "info":
+        elif self.mask_source == "info":
             is_over = masks is self.arrays.next_mask and (
                 self.arrays.terminated[index] or self.arrays.truncated[index]
             )

@@ -1,5 +1,6 @@
 """`make_env`: any description of an environment to the vector interface."""
 
+import contextlib
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,16 +10,18 @@ from gymnasium.vector import VectorEnv
 
 from tfrl.configs.encode import read_encode
 from tfrl.configs.run import EnvConfig
-from tfrl.envs.cautions import warn_about_wrappers
 from tfrl.envs.copies import require_copyable
 from tfrl.envs.factory import env_factory
-from tfrl.envs.graph.base import find_graph_env, is_graph_env
+from tfrl.envs.graph.base import STOCK, find_graph_env, is_graph_env
 from tfrl.envs.gymnasium_vector import GymnasiumVectorEnvs
 from tfrl.envs.in_process import InProcessEnvs
 from tfrl.envs.pool import PoolEnvs
 from tfrl.envs.subprocesses import SubprocessEnvs
 from tfrl.envs.vector import Envs
+from tfrl.envs.wrappers import check_wrappers
 from tfrl.errors import UsageError
+
+MAX_EVALUATION_ENVS = 20
 
 
 def make_env(
@@ -70,6 +73,24 @@ def make_env(
     return envs
 
 
+def is_built(env: Any) -> bool:
+    """Whether `env` is the user's own object, which is theirs to close."""
+    return isinstance(env, gymnasium.Env | VectorEnv | Envs)
+
+
+def evaluation_envs(
+    cleanup: contextlib.ExitStack, env: Any, episodes: int, seed: int, **options: Any
+) -> Envs:
+    """The environments that a policy is scored in. `cleanup` closes those that tfrl makes."""
+    if is_built(env):
+        return make_env(env, seed=seed, **options)
+    if options.get("env_backend") == "graph" and isinstance(env, str) and env in STOCK:
+        # A step at a time, Gymnasium's own version is faster, and it is the one that counts.
+        options["env_backend"] = "sync"
+    count = min(episodes, MAX_EVALUATION_ENVS)
+    return cleanup.enter_context(make_env(env, num_envs=count, seed=seed, **options))
+
+
 def _make(
     env: Any, options: EnvConfig, wrappers: Sequence[Any], count: int, seed: int, encode: Any
 ) -> Envs:
@@ -98,16 +119,16 @@ def _make(
     if not is_instance:
         envs = [factory()]
         envs += [] if isinstance(envs[0], VectorEnv) else [factory() for _ in range(count - 1)]
-        return _in_this_process(envs, seed, encode)
+        return _in_this_process(envs, seed, encode, factory.constructor)
     # The copies first: a wrapper may change the environment that it is put around.
     copies = [factory() for _ in range(count - 1)]
     return _in_this_process([env_factory(lambda: env, {}, wrappers)(), *copies], seed, encode)
 
 
-def _in_this_process(envs: list[Any], seed: int, encode: Any) -> Envs:
+def _in_this_process(envs: list[Any], seed: int, encode: Any, constructor: Any = None) -> Envs:
     if isinstance(envs[0], VectorEnv):
-        made: Envs = GymnasiumVectorEnvs(envs[0], seed, encode)
+        made: Envs = GymnasiumVectorEnvs(envs[0], seed, encode, constructor)
     else:
-        made = InProcessEnvs(envs, seed, encode)
-    warn_about_wrappers(envs[0], made.spaces)
+        made = InProcessEnvs(envs, seed, encode, constructor)
+    check_wrappers(envs[0], made)
     return made

@@ -12,16 +12,17 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tfrl.envs.access import Query, answers_of_workers
 from tfrl.envs.copies import dumps_for_worker
-from tfrl.envs.relay import WarningInbox
+from tfrl.envs.factory import Factory
 from tfrl.envs.vector import Envs, StepArrays
-from tfrl.errors import EnvError, GameGivenError
+from tfrl.envs.worker import WarningInbox
+from tfrl.errors import EnvError, GameGivenError, UsageError
 from tfrl.machine import usable_cores
 from tfrl.spaces.description import Spaces
 
@@ -32,9 +33,7 @@ _REMEDY = "Use env_backend='sync'."
 class SubprocessEnvs(Envs):
     """Shares `num_envs` environments among one worker for each core."""
 
-    def __init__(
-        self, factory: Callable[[], Any], num_envs: int, seed: int, encode: Any = None
-    ) -> None:
+    def __init__(self, factory: Factory, num_envs: int, seed: int, encode: Any = None) -> None:
         pickled = dumps_for_worker(factory, "The environment", _REMEDY)
         self._warnings = WarningInbox()
         self.num_envs = num_envs
@@ -108,7 +107,10 @@ class SubprocessEnvs(Envs):
         self._last_saved = dict(states)
         shares = [range(rows.start, rows.stop) for rows in self._rows]
         arguments = [({str(i - own[0]): states[str(i)] for i in own},) for own in shares]
-        return next(filter(None, self._ask("load", arguments)), None)
+        reasons = self._ask("load", arguments)
+        for question in (reason for reason in reasons if isinstance(reason, UsageError)):
+            raise question
+        return next(filter(None, reasons), None)
 
     def _gather(self, replies: list[Any]) -> None:
         for rows, (parts, infos) in zip(self._rows, replies, strict=True):

@@ -9,7 +9,9 @@ import numpy as np
 
 from tfrl.envs.access import EnvAccess, Query
 from tfrl.envs.infos import Info, number_at
-from tfrl.errors import EnvError, UsageError
+from tfrl.envs.state.contents import pack_unpickled
+from tfrl.errors import EnvError, UsageError, describe_error
+from tfrl.formats.environments import unpickle_environments
 from tfrl.spaces.actions import flatten_mask
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.sets import TooManyItemsError
@@ -64,6 +66,8 @@ class Envs(EnvAccess):
     # How often the episodes were cut: by `reset`, or by other `Envs` that step the same objects.
     interruptions = 0
     wrapper_names: Sequence[str] = ()
+    # Where environments in this process give their masks: "observation", "info" or "method".
+    mask_source: str | None = None
     # What `make_env` was given: the environment, and the options apart from number and seed.
     recipe: tuple[Any, dict[str, Any]] | None = None
     _infos: tuple[()] | list[tuple[int, Info]] = ()
@@ -113,6 +117,8 @@ class Envs(EnvAccess):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> str | None:
         """Puts `state` into these very environments. Returns why, if they now need a `reset`."""
+        if "pickled" in state:
+            state = unpickle_environments(state["pickled"], pack_unpickled)
         reason: str | None = state["restart_reason"]
         # First, so that a value which has moved on since it was set is the stored one.
         self.load_changes(state["changes"])
@@ -137,8 +143,11 @@ class Envs(EnvAccess):
         return {}, "its backend cannot save them"
 
     def try_to_load_each(self, states: Mapping[str, Any]) -> str | None:
+        """Returns why they do not load. A question to the user is raised."""
         try:
             return self._load_each(states)
+        except UsageError:
+            raise
         except Exception as error:
             return f"its saved state does not load ({describe_error(error)})"
 
@@ -193,10 +202,6 @@ def spaces_of(env: Any, encode: Any, prefix: str = "") -> Spaces:
                 "Set it in its constructor."
             )
     return Spaces(found[0], found[1], encode=encode)
-
-
-def describe_error(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
 def copy_observation(spaces: Spaces, value: Any, into: list[np.ndarray], row: Any) -> None:

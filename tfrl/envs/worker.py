@@ -1,5 +1,6 @@
 """A process that steps some environments for its parent, over its standard input and output."""
 
+import logging
 import os
 import pickle
 import signal
@@ -7,12 +8,41 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterable
 from typing import Any
 
-from tfrl.envs.relay import WarningOutbox
-from tfrl.errors import TfrlError
+from tfrl.errors import TfrlError, UsageError
 
 _SECONDS_BETWEEN_CHECKS = 1
+
+
+class WarningOutbox(logging.Handler):
+    """In a worker: keeps tfrl's warnings until they are taken."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._messages: list[str] = []
+        logging.getLogger("tfrl").addHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._messages.append(record.getMessage())
+
+    def take(self) -> list[str]:
+        messages, self._messages = self._messages, []
+        return messages
+
+
+class WarningInbox:
+    """Logs what workers send, once however many of them say it."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def report(self, messages: Iterable[str]) -> None:
+        for message in messages:
+            if message not in self._seen:
+                self._seen.add(message)
+                logging.getLogger("tfrl").warning("%s", message)
 
 
 class _Worker:
@@ -21,13 +51,13 @@ class _Worker:
     envs: Any = None
 
     def make(self, path: list[str], factory: bytes, count: int, seed: int, encode: Any) -> Any:
-        from tfrl.envs.cautions import warn_about_wrappers
         from tfrl.envs.in_process import InProcessEnvs
+        from tfrl.envs.wrappers import check_wrappers
 
         sys.path[:] = path
         make = pickle.loads(factory)
-        self.envs = InProcessEnvs([make() for _ in range(count)], seed, encode)
-        warn_about_wrappers(self.envs.envs[0], self.envs.spaces)
+        self.envs = InProcessEnvs([make() for _ in range(count)], seed, encode, make.constructor)
+        check_wrappers(self.envs.envs[0], self.envs)
         return self.envs.spaces.to_dict(), self.envs.wrapper_names, self._results()
 
     def reset(self, seed: int) -> Any:
@@ -46,7 +76,10 @@ class _Worker:
         return self.envs.save_each(failed)
 
     def load(self, states: Any) -> Any:
-        return self.envs.try_to_load_each(states)
+        try:
+            return self.envs.try_to_load_each(states)
+        except UsageError as question:
+            return question
 
     def serve(self, queries: bytes) -> Any:
         from tfrl.envs.access import serve_in_worker

@@ -8,69 +8,78 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.envs.state.contents import pack, read_contents
-from tfrl.envs.state.parts import Kind, find_parts, kind_of, read_attributes
-from tfrl.envs.vector import arrays_by_name, describe_error
+from tfrl.errors import describe_error
 
+State = dict[str, Any]
+_STEP_FIELDS = ("reward", "terminated", "truncated", "valid", "mask", "next_mask")
 _CARRIED = ("recurrent_state", "held_noise", "episode_returns", "episode_lengths")
 # cloudpickle's functions that rebuild a class, and the place of the argument by which they find,
 # and then overwrite, a class that this process has pickled before.
 _TRACKING_ID_PLACES = {"_make_skeleton_class": 4, "_make_skeleton_enum": 4}
 
 
-def migrate_rollouts(state: Mapping[str, Any]) -> dict[str, Any]:
-    """`Rollouts.state_dict` from its format-1 form. This unpickles the stored environments."""
-    environments: dict[str, Any] = {"arrays": {}, "each": {}, "changes": {}, "fresh_seed": None}
-    if state["environments"] is None:
-        environments["restart_reason"] = "the checkpoint does not hold its state"
-    else:
-        stored_classes: list[type] = []
-        try:
-            environments |= _environments(state["environments"].tobytes(), stored_classes)
-        except Exception as error:
-            reason = f"its saved state does not load ({describe_error(error)})"
-            environments["restart_reason"] = reason
-        for kind in stored_classes:
-            # They hold the old code, and must never be taken for the user's of the same name.
-            kind.__name__ = kind.__qualname__ = f"Stored{kind.__name__}"
+def migrate_rollouts(state: Mapping[str, Any]) -> State:
+    """`Rollouts.state_dict` from its format-1 form. The environments stay `pickled`.
+
+    They are unpickled where they are stepped, which may be another process.
+    """
+    snapshot = state["environments"]
+    absent = _restarting("the checkpoint does not hold its state")
     return {
         "rng": state["rng"],
         "steps": state["steps"],
         **dict(zip(_CARRIED, state["carried"], strict=True)),
-        "environments": environments,
+        "environments": absent if snapshot is None else {"pickled": snapshot},
     }
 
 
-def _environments(snapshot: bytes, stored_classes: list[type]) -> dict[str, Any]:
+def unpickle_environments(snapshot: np.ndarray, state_of: Callable[[Any], State]) -> State:
+    """`Envs.state_dict`, given a function from one of the user's environments to its state."""
+    stored_classes: list[type] = []
+    try:
+        return _environments(snapshot.tobytes(), state_of, stored_classes)
+    except Exception as error:
+        return _restarting(f"its saved state does not load ({describe_error(error)})")
+    finally:
+        for kind in stored_classes:
+            # They hold the old code, and must never be taken for the user's of the same name.
+            kind.__name__ = kind.__qualname__ = f"Stored{kind.__name__}"
+
+
+def _restarting(reason: str | None) -> State:
+    return {"arrays": {}, "each": {}, "changes": {}, "fresh_seed": None, "restart_reason": reason}
+
+
+def _environments(
+    snapshot: bytes, state_of: Callable[[Any], State], stored_classes: list[type]
+) -> State:
     stored = _Unpickler(snapshot, stored_classes).load()
     # The async backend stored a pickle for each worker.
     is_list = isinstance(stored, list)
     vectors = [_Unpickler(part, stored_classes).load() for part in stored] if is_list else [stored]
     if hasattr(vectors[0], "envs"):
         envs = [env for vector in vectors for env in vector.envs]
-        each = {str(index): _one_environment(env) for index, env in enumerate(envs)}
+        each = {str(index): state_of(env) for index, env in enumerate(envs)}
     else:
-        each = {"vector": _one_environment(stored.env)}
+        each = {"vector": state_of(stored.env)}
         if stored.fresh_seed is not None:
             stored.arrays.terminated[:] = stored.arrays.truncated[:] = False
-    columns = [arrays_by_name(vector.arrays, vector.spaces) for vector in vectors]
-    return {
-        "arrays": {name: np.concatenate([one[name] for one in columns]) for name in columns[0]},
-        "each": each,
-        "restart_reason": None,
-    }
+    for values in (one["values"] for one in each.values()):
+        if "AtariPreprocessing" in values:
+            # That limit counted frames. The environment at hand has its own, in steps.
+            values.get("TimeLimit", {}).pop("_max_episode_steps", None)
+    columns = list(map(_arrays_by_name, vectors))
+    arrays = {name: np.concatenate([one[name] for one in columns]) for name in columns[0]}
+    return _restarting(None) | {"arrays": arrays, "each": each}
 
 
-def _one_environment(env: Any) -> dict[str, Any]:
-    # Which arrays and lists the constructor made is not known, so they come back as new ones.
-    by_value = (Kind.ARRAY, Kind.CONTAINER)
-    parts = {path: p for path, p in find_parts(env).items() if kind_of(p) not in by_value}
-    own = {path: part for path, part in parts.items() if kind_of(part) is Kind.OWN_STATE}
-    # Format 1 never called `state_dict`, so all that such an environment holds is its state.
-    contents = read_contents({path: part for path, part in parts.items() if path not in own})
-    contents |= {path: read_attributes(part) for path, part in own.items()}
-    stored, unsaved = pack(contents, parts)
-    return {**stored, "generators": {}, "unsaved": unsaved}
+def _arrays_by_name(vector: Any) -> dict[str, np.ndarray]:
+    named = {name: getattr(vector.arrays, name) for name in _STEP_FIELDS}
+    names = vector.spaces.observation_layout.names
+    for role in ("observation", "next_observation"):
+        leaves = zip(names, getattr(vector.arrays, role), strict=True)
+        named |= {f"{role}/{name}": leaf for name, leaf in leaves}
+    return named
 
 
 class _Unpickler(pickle.Unpickler):

@@ -18,6 +18,8 @@ def upgrade_environment(description: dict[str, Any]) -> dict[str, Any]:
     if spaces.get("encode") != old.get("encode"):
         # A resumed run reads its environment's spaces with this setting.
         description["settings"] = description["settings"] | {"encode": spaces["encode"]}
+    if "NormalizeObservation" in description.get("wrappers", description["run"]["wrappers"]):
+        spaces["normalized_outside"] = True
     return description | {"spaces": spaces}
 
 

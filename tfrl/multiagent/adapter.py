@@ -10,7 +10,7 @@ import numpy as np
 from tfrl.envs.infos import Info, number_at, numbers_in
 from tfrl.envs.state.parts import layers_of
 from tfrl.envs.vector import copy_mask, copy_observation
-from tfrl.errors import EnvError, UsageError
+from tfrl.errors import EnvError, UsageError, describe_error
 from tfrl.multiagent.records import Actions, Observed, slots_of
 from tfrl.multiagent.roster import Roster
 from tfrl.spaces.description import Spaces
@@ -120,14 +120,20 @@ class _Rules:
             return leaves[0].item(0, slot)
         return spaces.action_layout.unflatten([leaf[0, slot].copy() for leaf in leaves])
 
-    def _read_state(self) -> None:
-        if self.roster.state and self._has_state:
-            try:
-                copy_observation(self.roster.state, self.game.state(), self.observed.state, 0)
-            except EnvError as error:
+    def _read_state(self, terminations: Mapping[Any, Any]) -> None:
+        """Many games have a `state()` only while all their agents are there. Then it is zeros."""
+        if not (self.roster.state and self._has_state):
+            return
+        try:
+            copy_observation(self.roster.state, self.game.state(), self.observed.state, 0)
+        except Exception as error:
+            if len(self.game.agents) == len(self._index) and not any(terminations.values()):
                 raise EnvError(
-                    f"The game's state() does not fit its state_space. {error}"
-                ) from None
+                    "central_critic reads the game's state(), which failed or does not fit its "
+                    f"state_space. {describe_error(error)}"
+                ) from error
+            for leaf in self.observed.state:
+                leaf[...] = 0
 
     def _pay(self, index: int, reward: Any) -> None:
         try:
@@ -192,7 +198,7 @@ class _TurnRules(_Rules):
 
     def _find_turn(self) -> bool:
         game, has_left = self.game, set()
-        self._read_state()
+        self._read_state(game.terminations)
         if self.roster.state and not self._has_state:
             for agent in game.agents:
                 if (observation := game.observe(agent)) is not None:
@@ -233,7 +239,7 @@ class _ParallelRules(_Rules):
 
     def _show_all(self, acted: list[Any], *outcome: Mapping[Any, Any]) -> bool:
         observations, rewards, terminations, truncations, infos = outcome
-        self._read_state()
+        self._read_state(terminations)
         for agent, reward in rewards.items():
             if agent in self._index:
                 self._pay(self._index[agent], reward)

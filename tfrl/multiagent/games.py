@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tfrl.envs.factory import Factory
 from tfrl.envs.in_process import InProcessEnvs
 from tfrl.envs.infos import Info
 from tfrl.envs.state.parts import Game
@@ -66,14 +67,17 @@ class Games:
         self._lent = isinstance(game, Game) and env_backend == "sync"
         self.step_info = tuple(step_info)
         adapt = functools.partial(GameAdapter, encode=encode, central=central, step_info=step_info)
+        adapted = Factory(functools.partial(_adapted, make, adapt), make.copies)
         self.envs: Envs
         if env_backend == "async":
-            self.envs = SubprocessEnvs(functools.partial(_adapted, make, adapt), count, seed)
+            self.envs = SubprocessEnvs(adapted, count, seed)
         elif env_backend == "sync":
             # The copies first: a wrapper may change the game that it is put around.
             made = [make() for _ in range(count - self._lent)]
             made[:0] = [game_factory(lambda: game, {}, wrappers)()] if self._lent else []
-            self.envs = InProcessEnvs([around(adapt(each)) for each in made], seed)
+            self.envs = InProcessEnvs(
+                [around(adapt(each)) for each in made], seed, constructor=adapted.constructor
+            )
         else:
             raise UsageError(f"A game needs env_backend=sync or async, got {env_backend}.")
         description = self.envs.get_attr("roster_description")[0]

@@ -5,16 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tfrl.envs.copies import copy_of
-from tfrl.envs.factory import call_with, find_wrapper
+from tfrl.envs.factory import Factory, call_with, find_wrapper
 from tfrl.envs.state import edits
 from tfrl.envs.state.parts import Game, find_parts
 from tfrl.errors import UsageError, import_user_code
 
 
-def game_factory(
-    game: Any, kwargs: Mapping[str, Any] | None, wrappers: Sequence[Any]
-) -> Callable[[], Any]:
-    """A picklable function that makes a wrapped game. Of an instance, it makes copies."""
+def game_factory(game: Any, kwargs: Mapping[str, Any] | None, wrappers: Sequence[Any]) -> Factory:
+    """Of an instance, it makes copies."""
     if isinstance(game, str) and ":" in game:
         game = import_user_code(game, "game")
     if isinstance(game, Game):
@@ -25,7 +23,8 @@ def game_factory(
         make = functools.partial(call_with, game, dict(kwargs or {}))
     else:
         raise _not_a_game(game)
-    return functools.partial(_wrapped, make, list(map(find_wrapper, wrappers)))
+    layers = list(map(find_wrapper, wrappers))
+    return Factory(functools.partial(_wrapped, make, layers), isinstance(game, Game))
 
 
 def faithful_game_copy(game: Any) -> Any:
@@ -55,7 +54,8 @@ def _wrapped(make: Callable[[], Any], wrappers: Sequence[Callable[[Any], Any]]) 
 
 def _not_a_game(value: Any) -> UsageError:
     return UsageError(
-        "Several policies, self-play, opponents and module:function need a PettingZoo game: an "
-        f"AECEnv or a ParallelEnv, or a function that makes one; got {value!r:.60}. For one agent, "
-        "a command takes a registered Gymnasium id, or module:Id."
+        "central_critic, self_play, policies, frozen, opponent and env=module:function need a "
+        "PettingZoo game: an AECEnv or a ParallelEnv, or a function that makes one; got "
+        f"{value!r:.60}. With one agent, leave them out: its critic already sees the whole "
+        "observation. A command then takes a registered Gymnasium id, or module:Id."
     )

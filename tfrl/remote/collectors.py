@@ -22,8 +22,7 @@ from tfrl.envs.vector import Envs
 from tfrl.errors import UsageError, import_extra
 from tfrl.models.actor import Actor
 from tfrl.remote.cluster import ray_session
-from tfrl.remote.envs import RemoteEnvs
-from tfrl.remote.pool import WorkerPool
+from tfrl.remote.pool import RemoteEnvs, WorkerPool
 from tfrl.remote.saved_policy import save_policy
 from tfrl.remote.worker import Assignment, Delivery
 from tfrl.spaces.batch import Batch

@@ -13,7 +13,7 @@ import numpy as np
 
 from tfrl.console import silenced
 from tfrl.envs.access import serve_in_worker
-from tfrl.envs.relay import WarningOutbox
+from tfrl.envs.worker import WarningOutbox
 from tfrl.errors import TfrlError, UsageError
 from tfrl.programs.lite_runtime import LiteProgram, LiteRuntime
 from tfrl.spaces.batch import Batch

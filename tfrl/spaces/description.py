@@ -40,6 +40,9 @@ class Spaces:
         >>> agent = tfrl.DQN(spaces)
     """
 
+    # Whether a wrapper scales observations by running statistics, which no policy holds.
+    normalized_outside = False
+
     def __init__(
         self,
         observation: gym.Space[Any],
@@ -123,6 +126,14 @@ class Spaces:
                 f"{key_of(sets[0].path) or 'the observation'}. Use ppo, dqn or bc."
             )
 
+    def require_exportable(self) -> None:
+        if self.normalized_outside:
+            raise UsageError(
+                "This policy learned behind Gymnasium's NormalizeObservation, whose running "
+                "statistics an export would lack, so it would act wrongly on real observations. "
+                "Train without that wrapper and with normalize_observations=True."
+            )
+
     def require_same(self, other: "Spaces", mine: str, theirs: str) -> None:
         """Refuses spaces whose arrays a policy for `self` could not read or write."""
         for layout, other_layout in (
@@ -150,12 +161,13 @@ class Spaces:
             **({"features": self.features} if self.features else {}),
             **({"encode": self.encode} if self.encode else {}),
             **({"precise": self.precise} if self.precise else {}),
+            **({"normalized_outside": True} if self.normalized_outside else {}),
         }
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         data = upgrade_spaces(data)
-        return cls(
+        spaces = cls(
             _from_data(data["observation"]),
             _from_data(data["action"]),
             masked=data["masked"],
@@ -164,6 +176,8 @@ class Spaces:
             encode=data.get("encode"),
             precise=data.get("precise", ()),
         )
+        spaces.normalized_outside = data.get("normalized_outside", False)
+        return spaces
 
     def __repr__(self) -> str:
         return f"Spaces({self.observation}, {self.action}, masked={self.masked})"

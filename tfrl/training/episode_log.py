@@ -93,4 +93,5 @@ class LoggingEvaluator(Evaluator):
 
 
 def _side_by_side(parts: list[np.ndarray]) -> np.ndarray:
-    return np.hstack([part.reshape(len(part), -1) for part in parts], dtype=np.float32)
+    dtype = np.result_type(np.float32, *(part.dtype for part in parts if part.dtype.kind == "f"))
+    return np.hstack([part.reshape(len(part), -1) for part in parts], dtype=dtype)

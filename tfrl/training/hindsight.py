@@ -58,15 +58,13 @@ class HindsightCollector(Collector):
 
     def state_dict(self) -> dict[str, Any]:
         own = {"episodes": list(self._episodes), "queues": list(self._queues)}
-        own |= {"relabelled": self._relabelled, "goals": self._goals.state_dict()}  # type: ignore[dict-item]
-        return self._collector.state_dict() | {HINDSIGHT: own}
+        return self._collector.state_dict() | {HINDSIGHT: own | {"relabelled": self._relabelled}}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._collector.load_state_dict(state)
         own = state[HINDSIGHT]
         self._episodes, self._queues = list(own["episodes"]), list(own["queues"])
         self._relabelled = own["relabelled"]
-        self._goals.load_state_dict(own["goals"])
 
     def _add(self, env: int, steps: Columns) -> None:
         steps = _joined(self._episodes[env], steps)
@@ -86,7 +84,6 @@ class HindsightCollector(Collector):
         """k copies `[L, k]` of an episode's steps `[L]`, each with a goal that it went on to."""
         config, goals = self._agent.config, self._goals
         length, count = len(episode["reward"]), config.hindsight_copies
-        goals.check(env, episode)
         rng = np.random.default_rng([self._agent.seed, 2, self._relabelled])
         self._relabelled += 1
         earliest = np.arange(length) if config.hindsight_goal == "future" else [length - 1] * length
@@ -96,8 +93,7 @@ class HindsightCollector(Collector):
         goal = episode[f"next_observation/{goals.achieved}"][later]
         for side in ("observation", "next_observation"):
             copies[f"{side}/{goals.desired}"][...] = goal
-        reached = copies[f"next_observation/{goals.achieved}"]
-        copies["reward"], copies["terminated"] = goals.outcomes(env, reached, goal)
+        copies["reward"], copies["terminated"] = goals.outcomes(env, episode, goal)
         copies["truncated"][...] = False
         copies["truncated"][-1] = ~copies["terminated"][-1]
         return copies

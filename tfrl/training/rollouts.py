@@ -9,7 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from tfrl.envs.infos import Info
-from tfrl.envs.vector import Envs, describe_error
+from tfrl.envs.vector import Envs
+from tfrl.errors import describe_error
 from tfrl.models.inputs import POLICY_SCALE, NoiseSpec
 from tfrl.spaces.batch import Batch
 from tfrl.training.checks import check_info, check_items, check_steps

@@ -1,15 +1,27 @@
 """The content of an environment's parts, in the form that a checkpoint holds."""
 
+import contextlib
 import copy
-from collections.abc import Collection, Mapping
+import random
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from tfrl.envs.state import pickles
-from tfrl.envs.state.parts import SCALARS, Kind, kind_of, read_part, write_part
+from tfrl.envs.state.parts import (
+    SCALARS,
+    Kind,
+    find_parts,
+    kind_of,
+    read_attributes,
+    read_part,
+    write_part,
+)
 
 Contents = dict[str, dict[str, Any]]
+# A larger array is a map or a data set, which would cost too much to copy at every episode.
+_MAX_COPIED_BYTES = 1 << 20
 
 
 def pack(
@@ -22,16 +34,17 @@ def pack(
     """
     plain: Contents = {}
     rest: dict[tuple[str, str], Any] = {}
+    known = set(map(id, parts.values()))
     for path, content in contents.items():
         is_own = kind_of(parts[path]) is Kind.OWN_STATE
         for name, value in content.items():
             if type(value) in SCALARS or (is_own and not name and _is_plain(value)):
                 plain.setdefault(path, {})[name] = copy.deepcopy(value)
-            else:
+            elif id(value) in known or not pickles.is_left_out(value):
                 rest[path, name] = value
     unsaved: list[tuple[str, str]] = []
     try:
-        pickled = pickles.dumps(rest, parts, max_bytes) if rest else None
+        pickled = pickles.dumps(rest, parts, max_bytes, whole=True) if rest else None
     except pickles.TooLargeError:
         raise
     except Exception:
@@ -66,13 +79,64 @@ def unpack_into(
             write_part(targets[path], content)
 
 
+def pack_unpickled(env: Any) -> dict[str, Any]:
+    """A `StateKeeper`'s state, from an environment that came out of a pickle of all of it."""
+    # Which arrays and lists the constructor made is not known, so they come back as new ones.
+    by_value = (Kind.ARRAY, Kind.CONTAINER)
+    parts = {path: p for path, p in find_parts(env).items() if kind_of(p) not in by_value}
+    own = {path: part for path, part in parts.items() if kind_of(part) is Kind.OWN_STATE}
+    # Nobody called `state_dict` before pickling, so all that such an environment holds is state.
+    contents = read_contents({path: part for path, part in parts.items() if path not in own})
+    contents |= {path: read_attributes(part) for path, part in own.items()}
+    stored, unsaved = pack(contents, parts)
+    return {**stored, "generators": {}, "unsaved": unsaved, "recorded_steps": []}
+
+
+@contextlib.contextmanager
+def global_generators_kept() -> Iterator[None]:
+    states = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
+@contextlib.contextmanager
+def changes_undone(env: Any) -> Iterator[None]:
+    """Undoes what a few calls do to `env`. Nothing is pickled, so no object is replaced."""
+    before = [
+        (part, _snapshot(part))
+        for part in find_parts(env).values()
+        if kind_of(part) is not Kind.ATARI
+    ]
+    try:
+        with global_generators_kept():
+            yield
+    finally:
+        for part, content in before:
+            if kind_of(part) is Kind.OBJECT:
+                for added in read_attributes(part).keys() - content.keys():
+                    del vars(part)[added]
+            if content:
+                write_part(part, content)
+
+
+def _snapshot(part: Any) -> dict[str, Any]:
+    content, kind = read_part(part), kind_of(part)
+    if kind in (Kind.ARRAY, Kind.MUJOCO):
+        small = {k: v for k, v in content.items() if getattr(v, "nbytes", 0) <= _MAX_COPIED_BYTES}
+        return {name: copy.copy(value) for name, value in small.items()}
+    return copy.deepcopy(content) if kind is Kind.OWN_STATE else content
+
+
 def _joined(path: str, name: str) -> str:
     return f"{path}.{name}" if name else path
 
 
 def _pickles(value: Any, parts: Mapping[str, Any]) -> bool:
     try:
-        pickles.dumps(value, parts)
+        pickles.dumps(value, parts, whole=True)
     except Exception:
         return False
     return True

@@ -1,20 +1,72 @@
 """Tells an environment's settings from its state, so that a resume does not undo an edit.
 
-A setting is an attribute that no reset, step or callback has changed since it was handed in.
+A setting is an attribute that no reset, step or callback has changed since it was handed in. Where
+one differs from the checkpoint's, the user has edited it or the constructor draws it at random.
+Building the environment several times shows which.
 """
 
+import enum
 import inspect
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 
-from tfrl.envs.state.parts import SCALARS, Kind, kind_of, read_fields
+from tfrl.envs.state.parts import (
+    SCALARS,
+    Kind,
+    find_parts,
+    kind_of,
+    layers_of,
+    package_of,
+    read_fields,
+)
+from tfrl.errors import UsageError, describe_error
 
 _MAX_ITEMS = 256
 _MAX_ARRAY_BYTES = 1 << 20
 _MAX_DEPTH = 3
+# The `repr` of their values says all that they hold.
+_SELF_DESCRIBING_PACKAGES = ("datetime", "decimal", "fractions", "pathlib", "pygame")
+# A fair coin gives the same side this often in a row once in 32,768 times.
+_BUILDS = 16
+
+
+class Draws:
+    """Finds the attributes that differ from one build of an environment to the next.
+
+    Args:
+        make: Runs the environment's constructor. Without it, tfrl must know its arguments.
+    """
+
+    def __init__(self, env: Any, make: Callable[[], Any] | None) -> None:
+        self._env, self._make = env, make
+        self._builds: list[dict[str, str]] = []
+
+    def among(self, names: Sequence[str]) -> list[str]:
+        """Builds until all of them have varied, or else `_BUILDS` times."""
+        while len(self._builds) < _BUILDS and not all(map(self._varies, names)):
+            try:
+                self._builds.append(self._build())
+            except Exception as error:
+                raise _question(names, describe_error(error)) from None
+            if unmade := [name for name in names if name not in self._builds[0]]:
+                raise _question(unmade, "a new one lacks that attribute")
+        return list(filter(self._varies, names))
+
+    def _varies(self, name: str) -> bool:
+        return len({build.get(name) for build in self._builds}) > 1
+
+    def _build(self) -> dict[str, str]:
+        built = self._make() if self._make else self._env
+        # A function may return the same instance every time.
+        if layers_of(built)[-1] is layers_of(self._env)[-1]:
+            built = _built_like(self._env)
+        found = fingerprints(find_parts(built))
+        built.close()
+        return found
 
 
 def fingerprints(parts: Mapping[str, Any]) -> dict[str, str]:
@@ -33,63 +85,51 @@ def field_fingerprints(parts: Mapping[str, Any]) -> dict[tuple[str, str], str]:
     return found
 
 
-def code_fingerprint(parts: Mapping[str, Any], only: str | None = None) -> str:
-    """Of the members of the parts' classes, or `only` of the one with that name."""
-    texts = [
-        _code_text(inspect.unwrap(member)) if inspect.isfunction(member) else _text(member)
-        for kind in _own_classes(parts)
-        for name, member in sorted(vars(kind).items())
-        if name == only or (only is None and not name.startswith("_"))
-    ]
-    return _checksum(repr(texts))
+def _built_like(env: Any) -> Any:
+    """A new `env`, with those of its wrappers whose arguments are known."""
+    innermost, *wrappers = reversed(layers_of(env))
+    kind, own = type(innermost), vars(innermost)
+    if "_ezpickle_args" in own:
+        built = kind(*own["_ezpickle_args"], **own["_ezpickle_kwargs"])
+    elif isinstance(innermost, gymnasium.Env) and innermost.spec and innermost.spec.entry_point:
+        built = gymnasium.make(innermost.spec).unwrapped
+    elif inspect.signature(kind).parameters:
+        raise TypeError(f"the arguments of this {kind.__name__} are unknown")
+    else:
+        built = kind()
+    for wrapper in wrappers:
+        arguments = vars(wrapper).get("_saved_kwargs")
+        if arguments is not None or len(inspect.signature(type(wrapper)).parameters) == 1:
+            built = type(wrapper)(built, **arguments or {})
+    return built
 
 
-def were_edited(names: list[str], settings: Mapping[str, str], parts: Mapping[str, Any]) -> bool:
-    """Whether the user chose the new values of these settings, with the same constructor.
-
-    If not, the constructor drew them at random, and the run goes on with those that it began with.
-    """
-    constructors = [vars(kind).get("__init__") for kind in _own_classes(parts)]
-    codes = [function.__code__ for function in constructors if inspect.isfunction(function)]
-    parameters = {
-        name
-        for code in codes
-        for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    }
-    if any(name.rpartition(".")[2].lstrip("_") in parameters for name in names):
-        return True
-    draws = any("random" in name or "rng" in name for code in codes for name in code.co_names)
-    is_plain = any(not settings[name].startswith("array") for name in names)
-    return (is_plain and not draws) or any(".model." in name for name in names)
-
-
-def _own_classes(parts: Mapping[str, Any]) -> list[type]:
-    objects = [part for part in parts.values() if kind_of(part) in (Kind.OBJECT, Kind.OWN_STATE)]
-    bases = {base: None for part in objects for base in type(part).__mro__}
-    return [base for base in bases if base.__module__ not in ("builtins", "typing", "abc")]
-
-
-def _code_text(function: Any) -> str:
-    """Its constants and names, which unlike its bytecode stay across versions of Python."""
-    code = function.__code__
-    constants = [_text(constant) for constant in code.co_consts]
-    return repr((constants, code.co_names, _text(function.__defaults__)))
+def _question(names: Sequence[str], obstacle: str) -> UsageError:
+    return UsageError(
+        f"The environment differs from the stored one in {', '.join(names[:5])}. If you changed "
+        "that, the run should go on with your value; if the constructor draws it at random, with "
+        f"the stored one. tfrl tells by building more of them, and cannot ({obstacle}). Give env= "
+        "a function that makes a new one each time, as in env=lambda: MyEnv(...), or give the "
+        "environment state_dict and load_state_dict methods."
+    )
 
 
 def _text(value: Any, depth: int = 0) -> str | None:
     """`None` for anything but a small amount of plain data."""
-    if type(value) in SCALARS or isinstance(value, np.generic):
+    if type(value) in SCALARS or isinstance(value, np.generic | enum.Enum):
+        return repr(value)
+    if package_of(type(value)) in _SELF_DESCRIBING_PACKAGES and kind_of(value) is Kind.VALUE:
         return repr(value)
     if type(value) is np.ndarray and value.nbytes <= _MAX_ARRAY_BYTES:
         return None if value.dtype.hasobject else f"{value.shape}{zlib.crc32(value.tobytes())}"
-    if type(value) in (list, tuple, dict) and len(value) <= _MAX_ITEMS and depth < _MAX_DEPTH:
+    if type(value) in (list, tuple, dict, set) and len(value) <= _MAX_ITEMS and depth < _MAX_DEPTH:
         items = [*value, *value.values()] if isinstance(value, dict) else value
         texts = []
         for item in items:
             if (text := _text(item, depth + 1)) is None:
                 return None
             texts.append(text)
-        return f"{type(value).__name__}{texts}"
+        return f"{type(value).__name__}{sorted(texts) if type(value) is set else texts}"
     return None
 
 

@@ -28,6 +28,10 @@ _SPACES = ("observation_space", "action_space")
 # Steps 3 and 4 are recorded, then 48 and 49, and so on. Of two in a row one is mid-episode.
 FIRST_RECORDED_STEP, _RECORDING_GROWTH = 3, 16
 _MAX_RECORDED_BYTES = 16 << 20
+_NOT_REPEATED = (
+    "a recorded step did not repeat from its stored state. Either its code has changed, or some of "
+    "its state lies outside it: then give it state_dict and load_state_dict methods that cover that"
+)
 
 
 class StateKeeper:
@@ -37,12 +41,13 @@ class StateKeeper:
     So now and then a step is recorded with the state before it, and a resume repeats that step.
 
     Args:
+        draws: Says which of the settings its constructor draws at random.
         leads: Whether this is the first environment of its process. Only that one records steps,
             keeps the process's global generators and logs.
     """
 
-    def __init__(self, env: Any, *, leads: bool = True) -> None:
-        self._env, self._leads = env, leads
+    def __init__(self, env: Any, draws: edits.Draws, *, leads: bool = True) -> None:
+        self._env, self._draws, self._leads = env, draws, leads
         self._parts = find_parts(env)
         self._settings = edits.fingerprints(self._parts)
         self._has_own_state = kind_of(self._parts["env"]) is Kind.OWN_STATE
@@ -66,7 +71,7 @@ class StateKeeper:
         outcome = self._env.step(action)
         if self._records:
             action_bytes = np.frombuffer(pickle.dumps(given), np.uint8)
-            step = {"before": before, "action": action_bytes, "outcome": _checksum(outcome)}
+            step = {"before": before, "action": action_bytes, **_checksums(outcome)}
             self._recorded = [*self._recorded[-1:], step]
         was_first_of_two = self._next_recording % FIRST_RECORDED_STEP == 0
         wait = 1 if was_first_of_two else (self._next_recording - 1) * (_RECORDING_GROWTH - 1) - 1
@@ -78,24 +83,17 @@ class StateKeeper:
         return {
             **self._capture(finite_only=failed),
             "settings": self._unchanged_settings(),
-            "code": edits.code_fingerprint(self._parts),
-            "constructors": edits.code_fingerprint(self._parts, "__init__"),
             "recorded_steps": [] if failed else self._recorded,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> str | None:
         """Returns why the episode cannot go on, if so. What was stored is restored anyway."""
-        keep = self._edited_settings(state)
-        reason = None
-        # An edited environment is expected to step otherwise than it did.
-        is_unedited = not keep and state.get("code") == edits.code_fingerprint(self._parts)
-        recorded = list(state["recorded_steps"]) if is_unedited else []
-        if not all(map(self._repeats, recorded)):
-            reason = (
-                "a recorded step did not repeat from its stored state, so some of its state lies "
-                "outside it. Give it state_dict and load_state_dict methods that cover that"
-            )
-        self._restore(state, keep)
+        edited, recorded = self._edited_settings(state), list(state["recorded_steps"])
+        handed_in = self._capture() if edited and recorded else None
+        reason = None if all(map(self._repeats, recorded)) else _NOT_REPEATED
+        if handed_in:  # The repeated steps ran with the stored settings.
+            self._restore(handed_in, [])
+        self._restore(state, edited)
         self._recorded = recorded
         return reason or unsaved_reason(state)
 
@@ -133,7 +131,7 @@ class StateKeeper:
             outcome = self._env.step(pickles.loads(step["action"], {}))
         except Exception:
             return False
-        return bool(_checksum(outcome) == step["outcome"])
+        return all(step.get(name, found) == found for name, found in _checksums(outcome).items())
 
     def _unchanged_settings(self) -> dict[str, str]:
         now = edits.fingerprints(self._parts)
@@ -143,19 +141,17 @@ class StateKeeper:
         """The settings in which the environment that was handed in differs on purpose."""
         stored = state.get("settings", {})
         names = [name for name, value in stored.items() if self._settings.get(name, value) != value]
-        if not names:
-            return []
-        constructors = edits.code_fingerprint(self._parts, "__init__")
-        is_edit = state["constructors"] != constructors or edits.were_edited(
-            names, stored, self._parts
-        )
-        if self._leads:
+        drawn = self._draws.among(names)
+        # They stay settings, so that a later edit of them is seen.
+        self._settings |= {name: stored[name] for name in drawn}
+        edited = [name for name in names if name not in drawn]
+        if edited and self._leads:
             logging.getLogger("tfrl").warning(
-                "The environment differs from the stored one in %s. The run goes on with %s.",
-                ", ".join(names[:5]),
-                "the values handed in" if is_edit else "the stored values",
+                "The environment differs from the stored one in %s. The run goes on with the "
+                "values handed in.",
+                ", ".join(edited[:5]),
             )
-        return names if is_edit else []
+        return edited
 
 
 def unsaved_reason(state: Mapping[str, Any]) -> str | None:
@@ -167,9 +163,14 @@ def unsaved_reason(state: Mapping[str, Any]) -> str | None:
     )
 
 
-def _checksum(outcome: Any) -> int | None:
-    """Of a step's observation and ends. A reward may follow a global that a resume sets anew."""
+def _checksums(outcome: Any) -> dict[str, int | None]:
+    """Of a step's observation and ends, and of its reward."""
     if not isinstance(outcome, tuple) or len(outcome) != 5:
-        return None
-    arrays = map(np.asarray, leaves_of((outcome[0], outcome[2], outcome[3])))
+        return {"outcome": None}
+    observation, reward, terminated, truncated, _ = outcome
+    return {"outcome": _checksum(observation, terminated, truncated), "reward": _checksum(reward)}
+
+
+def _checksum(*values: Any) -> int:
+    arrays = map(np.asarray, leaves_of(values))
     return zlib.crc32(b"".join(a.tobytes() for a in arrays if not a.dtype.hasobject))

@@ -8,6 +8,7 @@ import collections
 import enum
 import io
 import logging
+import pickle
 import random
 import sys
 import threading
@@ -50,7 +51,8 @@ _STATELESS = (
     type(threading.RLock()),
 )
 # Their objects draw or predict, and no step changes them.
-_STATELESS_PACKAGES = {"tfrl", "keras", "tensorflow", "torch", "matplotlib", "pygame"}
+_STATELESS_PACKAGES = {"tfrl", "keras", "tensorflow", "torch", "matplotlib"}
+_TENSORS = ("Tensor", "EagerTensor")
 _CONNECTION_PACKAGES = {"asyncio", "concurrent", "multiprocessing", "subprocess", "threading"}
 # How Gymnasium built, describes and draws an environment.
 _NOT_STATE = {
@@ -90,7 +92,7 @@ def kind_of(value: Any) -> Kind:
         return Kind.MUJOCO
     if package == "ale_py" and kind.__name__ == "ALEInterface":
         return Kind.ATARI
-    if isinstance(value, _STATELESS) or _STATELESS_PACKAGES & {*map(package_of, kind.__mro__)}:
+    if isinstance(value, _STATELESS) or _is_tool(value):
         return Kind.STATELESS
     is_handle = hasattr(kind, "fileno") and not isinstance(value, io.StringIO | io.BytesIO)
     if is_handle or package in _CONNECTION_PACKAGES:
@@ -105,6 +107,18 @@ def kind_of(value: Any) -> Kind:
     )
     has_attributes = (is_plain or kind is types.SimpleNamespace) and hasattr(value, "__dict__")
     return Kind.OBJECT if has_attributes else Kind.VALUE
+
+
+def _is_tool(value: Any) -> bool:
+    """Whether it is a library's network, figure or window, and not data such as a Rect."""
+    kind = type(value)
+    packages = {*map(package_of, kind.__mro__)}
+    if "pygame" in packages and kind.__new__ is not object.__new__:
+        try:
+            pickle.dumps(value)
+        except Exception:
+            return True
+    return bool(packages & _STATELESS_PACKAGES) and kind.__name__ not in _TENSORS
 
 
 def package_of(kind: type) -> str:

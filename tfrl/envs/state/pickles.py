@@ -21,9 +21,18 @@ class Missing:
     """Stands for a function, a window or a connection that the environment at hand lacks."""
 
 
-def dumps(value: Any, parts: Mapping[str, Any], max_bytes: float = np.inf) -> np.ndarray:
+def is_left_out(value: Any) -> bool:
+    """Functions and spaces pickle by name and by value. Networks and windows do not."""
+    is_stateless = kind_of(value) is Kind.STATELESS and not isinstance(value, type)
+    return is_stateless and package_of(type(value)) not in _PICKLED_PACKAGES
+
+
+def dumps(
+    value: Any, parts: Mapping[str, Any], max_bytes: float = np.inf, *, whole: bool = False
+) -> np.ndarray:
+    """What is left out loads as `Missing`, or is an error if `value` must come back `whole`."""
     file = _LimitedFile(max_bytes)
-    _Pickler(file, parts).dump(value)
+    _Pickler(file, parts, whole).dump(value)
     return np.frombuffer(file.getvalue(), np.uint8)
 
 
@@ -43,8 +52,9 @@ class _LimitedFile(io.BytesIO):
 
 
 class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, parts: Mapping[str, Any]) -> None:
+    def __init__(self, file: io.BytesIO, parts: Mapping[str, Any], whole: bool) -> None:
         super().__init__(file, protocol=5)
+        self._whole = whole
         self._paths = {id(part): path for path, part in parts.items()}
 
     def persistent_id(self, value: Any) -> Any:
@@ -59,9 +69,11 @@ class _Pickler(pickle.Pickler):
             arguments = _empty_arguments(value, kind)
             name = None if arguments is None else _class_name(type(value))
             return "part", path, name, arguments
-        # Functions and spaces pickle by name and by value. Networks and windows are left out.
-        is_tool = kind is Kind.STATELESS and package_of(type(value)) not in _PICKLED_PACKAGES
-        return ("missing",) if is_tool else None
+        if kind is not Kind.STATELESS or not is_left_out(value):
+            return None
+        if self._whole:
+            raise pickle.PicklingError(f"it holds a {type(value).__name__}")
+        return ("missing",)
 
 
 class _Unpickler(pickle.Unpickler):

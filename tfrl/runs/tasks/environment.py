@@ -7,14 +7,13 @@ import gymnasium
 
 from tfrl.agents.base import Agent
 from tfrl.envs.copies import UnpicklableError, faithful_copy
-from tfrl.envs.make import make_env
+from tfrl.envs.make import evaluation_envs, is_built, make_env
 from tfrl.envs.vector import Envs
 from tfrl.errors import UsageError
 from tfrl.logs.demonstrations import learnable_steps
 from tfrl.logs.fingerprint import fingerprint
 from tfrl.replay.prefill import PrefilledSource
 from tfrl.runs.tasks.base import Judge, Task
-from tfrl.runs.tasks.evaluation_envs import evaluation_envs, is_built
 from tfrl.runs.tasks.reading import read_expert, read_prefill
 from tfrl.spaces.description import Spaces
 from tfrl.training.collector import Collector

@@ -8,6 +8,7 @@ from typing import Any
 from tfrl.agents.ppo import PPO
 from tfrl.configs.team import CUSTOM
 from tfrl.envs.copies import UnpicklableError
+from tfrl.envs.make import MAX_EVALUATION_ENVS
 from tfrl.envs.state.parts import Game
 from tfrl.errors import UsageError, import_user_code
 from tfrl.multiagent.central_critic import MAPPO
@@ -20,7 +21,6 @@ from tfrl.multiagent.roster import Lineup
 from tfrl.multiagent.team import Team
 from tfrl.runs.plan import Plan
 from tfrl.runs.tasks.base import Judge, Task
-from tfrl.runs.tasks.evaluation_envs import MAX_EVALUATION_ENVS
 from tfrl.training.rollouts import environment_seed
 
 

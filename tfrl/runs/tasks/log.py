@@ -7,6 +7,7 @@ from typing import Any
 from tfrl.agents.base import Agent
 from tfrl.configs.encode import read_encode
 from tfrl.configs.ope import OpeConfig
+from tfrl.envs.make import evaluation_envs
 from tfrl.estimators.agent_policy import ModelPolicy
 from tfrl.estimators.diagnostics import MIN_EPISODES
 from tfrl.estimators.estimate import estimate
@@ -21,7 +22,6 @@ from tfrl.logs.spaces import in_listed_order, recorded_spaces, spaces_for
 from tfrl.logs.view import fitting_part
 from tfrl.runs.learned_rows import remember_rows
 from tfrl.runs.tasks.base import Judge, Task
-from tfrl.runs.tasks.evaluation_envs import evaluation_envs
 from tfrl.runs.tasks.reading import read_training_log, with_reading
 from tfrl.runs.tasks.rescoring import Rescoring
 from tfrl.spaces.description import Spaces
