@@ -11,6 +11,7 @@ from tfrl.console import silenced
 from tfrl.errors import UsageError
 from tfrl.models.actor import Actor
 from tfrl.models.sublayers import lookup_tables
+from tfrl.programs.tracing import calls_python
 
 
 def save_policy(actor: Actor) -> dict[str, bytes]:
@@ -18,9 +19,7 @@ def save_policy(actor: Actor) -> dict[str, bytes]:
     module = tf.Module()
     module.act = actor.stateless()
     traced = module.act.get_concrete_function()
-    graph = traced.graph.as_graph_def()
-    nodes = [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
-    if any("PyFunc" in node.op for node in nodes):
+    if calls_python(traced):
         raise UsageError(
             "The model calls Python through tf.py_function or tf.numpy_function, which cannot "
             "travel to workers. Write it in TensorFlow operations, or set num_workers=0."
