@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from tfrl.logs.table import Column, is_text, to_mask
 
 _PAST_THE_HOUR = r":(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?"
-_DAY_AND_MONTH = re.compile(r"(?<![\d:])(\d\d?)([-/. ])(\d\d?)\2\d\d")
+# Two small numbers and then a year, as in 03/04/2025, but not the end of 2025/03/04 10:00.
+_DAY_AND_MONTH = re.compile(r"(?<![\d:])(\d\d?)[-/._ ]+(\d\d?)[-/._ ]+(\d\d|\d{4})(?![\d:])")
 _NUMBER_OR_VERSION = re.compile(r"[-+]?\d*[.,]?\d*|(\d{1,3}[-. ])+\d{1,3}")
 # What a text leaves out is taken from a default, so a whole date reads the same with both.
 _DEFAULTS = (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 3))
@@ -56,7 +57,7 @@ def read_times(column: Column) -> Column:
 def _has_day_first(column: Column, texts: list[str], index: np.ndarray) -> bool:
     """03/04/2025 is read only if other rows show which number is the day."""
     found = map(_DAY_AND_MONTH.search, texts)
-    first, second = np.array([(int(m[1]), int(m[3])) if m else (0, 0) for m in found]).T
+    first, second = np.array([(int(m[1]), int(m[2])) if m else (0, 0) for m in found]).T
     if (first > 12).any() == (second > 12).any():
         problem = f"is not a number, and may have the day or the month first. Write {_EXAMPLE}"
         column.refuse((first != second)[index], problem)
@@ -69,10 +70,12 @@ def _parse(text: str, *, day_first: bool) -> datetime.datetime | None:
         return None
     # Logs mean by GMT+1 an hour east, and the parser would take it for an hour west.
     text = re.sub(r"(?:GMT|UTC)(?=[-+])", "", text)
+    text = re.sub(r"(?<=\d)(_|[^\x00-\x7f])", " ", text)  # As in Chinese and Japanese dates.
+    text, days = re.subn(r"(?<![\d:])24:", "00:", text)
     options = {"dayfirst": day_first and bool(_DAY_AND_MONTH.search(text)), "tzinfos": _zone}
     with contextlib.suppress(ValueError, OverflowError):
         one, other = (dateutil.parser.parse(text, default=day, **options) for day in _DEFAULTS)
-        return one if one == other else None
+        return one + datetime.timedelta(days) if one == other else None
     return None
 
 
