@@ -9,7 +9,7 @@ import tfrl
 from tfrl.logs.preprocessing import fit_preprocessing, preprocess
 from tfrl.logs.schema import Feature
 from tfrl.models import preprocessing
-from tfrl.models.discriminator import Discriminator
+from tfrl.models.discriminator import Discriminator, StepEncoder
 from tfrl.models.encoder import ObservationEncoder
 
 
@@ -156,3 +156,62 @@ def test_exports_ignore_constants_and_resolve_tiny_features(format, unit, tmp_pa
     _, values = policy.action_value(seen | {"b": rng.normal(size=(5, 2))}, deterministic=True)
     np.testing.assert_allclose(values, model.action_value(seen, deterministic=True)[1], atol=1e-5)
     assert (np.ptp(values) > 1e-3) == bool(unit)
+
+
+def offers(unit, offset, dtype=np.float32):
+    """A model that has seen three candidates and an empty slot, and those candidates."""
+    observation = gym.Dict(state=gym.Box(0, 1), candidates=gym.Box(-np.inf, np.inf, (4, 2), dtype))
+    spaces = tfrl.Spaces(observation, gym.Discrete(4), masked=True)
+    model = tfrl.ParametricDQN(spaces, hidden=(8,)).model
+    candidates = np.random.default_rng(0).normal(size=(10, 3, 2)) * unit + offset
+    model.encoder.fit({"observation_candidates": np.pad(candidates, [(0, 0), (0, 1), (0, 0)])})
+    return model, candidates
+
+
+def test_candidates_are_scored_alike_in_any_unit_and_slot():
+    def value(model, candidates):
+        return model.step(np.zeros((10, 1)), candidates=candidates, deterministic=True).value
+
+    expected = value(*offers(1, 0))
+    for units in ((1e-6, 3e-6), (1e9, 0), (1, 1.8e9, np.float64)):
+        model, candidates = offers(*units)
+        np.testing.assert_allclose(value(model, candidates[:, ::-1]), expected, atol=1e-4)
+    policy = tfrl.Policy.from_agent(model)
+    np.testing.assert_allclose(value(policy, candidates), expected, atol=1e-4)
+
+
+def test_the_candidates_of_an_earlier_release_stay_as_they_are():
+    model, candidates = offers(5, 3)
+    normalizer = model.encoder.normalizers["observation_candidates"]
+    normalizer.count.assign(100)
+    normalizer.update(np.ones((2, 4, 2), np.float32), np.ones(2, np.float32))
+    np.testing.assert_array_equal(normalizer(np.float32(candidates)), np.float32(candidates))
+
+
+@pytest.mark.parametrize("algorithm", [tfrl.PPO, tfrl.DQN])
+def test_training_gives_the_same_weights_in_any_unit(algorithm):
+    def weights(unit, offset):
+        def draw(rng):
+            x = np.array([rng.normal(), 21, rng.random() < 0.1])
+            return x * unit + offset, [x[0], x[2]]
+
+        env = tfrl.make_env(lambda: OneStep(draw, np.float64), num_envs=8)
+        few = (
+            {"rollout_length": 2, "epochs": 1} if algorithm is tfrl.PPO else {"learning_starts": 8}
+        )
+        agent = algorithm(
+            env.spaces, hidden=(4,), normalize_observations=True, run_eagerly=True, **few
+        )
+        agent.model.encoder.await_statistics()
+        tfrl.Trainer(agent, env).train(updates=3)
+        return np.concatenate(agent.model.trainable_weights, axis=None)
+
+    expected = weights(1, 0)
+    np.testing.assert_allclose(weights([1e-6, 1e9, 1], [0, 0, 1.8e9]), expected, atol=1e-5)
+
+
+def test_the_discriminator_tells_unix_times_apart():
+    spaces = tfrl.Spaces(gym.Box(0, np.inf, (1,), np.float64), gym.Discrete(2))
+    times = 1.8e9 + np.arange(3.0)[:, None]
+    rows = StepEncoder(spaces, state_only=True)(times, None, times + 2, np.zeros(3, bool))
+    np.testing.assert_allclose(rows, [[0, 2, 0], [1, 2, 0], [2, 2, 0]], atol=1e-4)

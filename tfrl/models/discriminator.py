@@ -7,7 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.models.encoder import Normalizer, ObservationEncoder
+from tfrl.models.encoder import ObservationEncoder
+from tfrl.models.preprocessing import Normalizer
 from tfrl.models.torsos import flat_features
 from tfrl.spaces.actions import policy_bounds
 from tfrl.spaces.description import Spaces
@@ -16,12 +17,16 @@ from tfrl.spaces.layout import Leaf
 
 
 class StepEncoder:
-    """Steps as rows `[B, F]`: the state with the action, or with the change that followed."""
+    """Steps as rows `[B, F]`: the state with the action, or with the change that followed.
+
+    Float64 leaves count from their value in the first step that it gets, which is the expert's.
+    """
 
     def __init__(self, spaces: Spaces, *, state_only: bool) -> None:
         self._spaces, self._state_only = spaces, state_only
         # Its embeddings are never trained. As fixed random vectors they still tell ids apart.
         self._encoder = ObservationEncoder(spaces, seed=0)
+        self._uncentred = [x.name for x in state_leaves(spaces) if x.dtype == np.float64]
 
     def __call__(
         self, observation: Any, action: Any, next_observation: Any, terminated: Any
@@ -38,6 +43,9 @@ class StepEncoder:
     def _state(self, observation: Any) -> tf.Tensor:
         layout = self._spaces.observation_layout
         parts = dict(zip(layout.names, layout.flatten(observation), strict=True))
+        while self._uncentred:
+            name = self._uncentred.pop()
+            self._encoder.normalizers[name].mean.assign(parts[name][0])
         leaves = state_leaves(self._spaces)
         return flat_features([self._encoder.encode_leaf(leaf, parts[leaf.name]) for leaf in leaves])
 

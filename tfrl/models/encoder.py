@@ -6,67 +6,19 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces as gym
 
 from tfrl.errors import UsageError
 from tfrl.models.embedding import Codes, Embedding
-from tfrl.models.preprocessing import preprocess
-from tfrl.ops.moments import merge_moments
-from tfrl.ops.precision import difference
+from tfrl.models.preprocessing import Normalizer, preprocess
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import state_preprocessing
 from tfrl.spaces.leaf import NO_BOUND, Leaf, key_of
 from tfrl.spaces.sets import EDGES, ITEMS, MASK, ItemSet
 
-_CLIP = 10.0
-# Stands for infinity, as LiteRT's converter loses the batch axis of a product with zeros.
-_HUGE = 1e38
 _MAX_QUIET_ONE_HOT = 2000
-
-
-class Normalizer(keras.layers.Layer):
-    """`clip((x - mean) / std, -10, 10)` by running statistics; the identity until first updated.
-
-    A feature that has never varied has no scale, so it gives 0 whatever its value. The mean is
-    subtracted in `mean_dtype`, so that with float64 large values keep their differences.
-
-    `count` is minus the number of samples. A positive one marks the weights of releases up to
-    0.2, which added 1e-8 to the variance, and so tells them apart in whatever file they come.
-    """
-
-    def __init__(self, shape: tuple[int, ...], mean_dtype: str = "float32", **kwargs: Any) -> None:
-        super().__init__(dtype="float32", autocast=False, **kwargs)
-        self.mean = self.add_weight(
-            shape, "zeros", mean_dtype, trainable=False, autocast=False, name="mean"
-        )
-        self.variance = self.add_weight(shape, "ones", trainable=False, name="variance")
-        self.count = self.add_weight((), "zeros", trainable=False, name="count")
-        self.built = True
-
-    @property
-    def samples_seen(self) -> int:
-        return abs(int(self.count.numpy()))
-
-    def call(self, values: tf.Tensor) -> tf.Tensor:
-        variance = self.applied_variance()
-        gain = tf.math.rsqrt(tf.where(variance > 0, variance, _HUGE))
-        limit = tf.where(tf.equal(self.count, 0.0), _HUGE, _CLIP)
-        centred = difference(tf.cast(values, self.mean.dtype), self.mean)
-        return tf.maximum(tf.minimum(centred * gain, limit), -limit)
-
-    def applied_variance(self) -> tf.Tensor:
-        return self.variance + tf.where(self.count > 0, 1e-8, 0.0)
-
-    def update(self, values: tf.Tensor, weight: tf.Tensor) -> None:
-        """Adds `values [B, ...]` with 0/1 `weight [B]` to the statistics."""
-        arguments = self.mean, self.applied_variance(), tf.abs(self.count), values, weight
-        mean, variance, count = merge_moments(*(tf.cast(x, self.mean.dtype) for x in arguments))
-        self.mean.assign(mean)
-        self.variance.assign(tf.cast(variance, tf.float32))
-        self.count.assign(tf.cast(-count, tf.float32))
 
 
 class ObservationEncoder:

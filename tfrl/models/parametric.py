@@ -55,6 +55,9 @@ class ParametricQModel(QModel):
             )
         if not state_leaves(spaces):
             raise UsageError("The observation needs a state beside its candidates.")
+        self._offered_dtype = offered.dtype if offered else np.dtype(np.float32)
+        if offered and offered.name in self.encoder.normalizers:
+            self.encoder.normalizers[offered.name].pools_rows = True
         table = fitted.get("action_table")
         self.fixed_candidates = None
         if not offered:
@@ -68,13 +71,12 @@ class ParametricQModel(QModel):
         raise UsageError(f"{type(self).__name__} must define score(state, action, training).")
 
     def _call_inputs(self, observation: Any) -> Any:
-        # The encoder would normalise each slot by itself, and so tell equal candidates apart.
         layout = self.spaces.observation_layout
         inputs = [
             self._encoded_state(dict(zip(layout.names, layout.flatten(observation), strict=True)))
         ]
         if self.fixed_candidates is None:
-            inputs.append(tf.cast(observation[CANDIDATES], tf.float32))
+            inputs.append(self._normalized(observation[CANDIDATES]))
         return inputs
 
     def call(self, inputs: list[tf.Tensor], training: bool = False) -> tf.Tensor:
@@ -92,7 +94,8 @@ class ParametricQModel(QModel):
 
     def scores(self, state: Mapping[str, tf.Tensor], candidates: tf.Tensor) -> tf.Tensor:
         """Q `[B, K]` in reward units, from raw state leaves by name and raw `[B, K, G]`, any K."""
-        return self._score_all(self._encoded_state(state), candidates, False) * self.value_scale
+        values = self._score_all(self._encoded_state(state), self._normalized(candidates), False)
+        return values * self.value_scale
 
     def action_value(
         self, obs: Any, *, deterministic: bool = False, action_mask: Any = None
@@ -136,7 +139,7 @@ class ParametricQModel(QModel):
 
     def _chosen_values(self, arrays: Tensors, actions: tf.Tensor) -> tf.Tensor:
         # Through Keras's call, which starts the layers' losses afresh.
-        inputs = [self._encoded_state(arrays), actions[:, None]]
+        inputs = [self._encoded_state(arrays), self._normalized(actions[:, None])]
         return tf.cast(keras.Model.__call__(self, inputs, training=True), tf.float32)[:, 0]
 
     def _encoded_state(self, leaves: Mapping[str, Any]) -> tf.Tensor:
@@ -146,6 +149,13 @@ class ParametricQModel(QModel):
                 for leaf in state_leaves(self.spaces)
             ]
         )
+
+    def _normalized(self, candidates: Any) -> tf.Tensor:
+        """Raw `[B, K, G]` as float32. A log's own preprocessing follows later, in `_pairs`."""
+        offered = candidates_leaf(self.spaces)
+        if not offered or "action_preprocessing" in (self.spaces.features or {}):
+            return tf.cast(candidates, tf.float32)
+        return self.encoder.encode_leaf(offered, candidates)
 
     def _score_all(self, state: tf.Tensor, candidates: tf.Tensor, training: bool) -> tf.Tensor:
         count = candidates.shape[1] or tf.shape(candidates)[1]
@@ -174,7 +184,7 @@ class ParametricQModel(QModel):
     def _action_inputs(
         self, actions: Any, rank: int, state: Mapping[str, np.ndarray]
     ) -> np.ndarray:
-        array, batch = np.asarray(actions, np.float32), len(next(iter(state.values())))
+        array, batch = np.asarray(actions, self._offered_dtype), len(next(iter(state.values())))
         if (
             array.ndim != rank
             or array.shape[:: rank - 1] != (batch, self.action_size)
@@ -194,7 +204,7 @@ class ParametricQModel(QModel):
             leaves = state_leaves(self.spaces)
             signature = [
                 {leaf.name: tf.TensorSpec((None, *leaf.shape), leaf.dtype) for leaf in leaves},
-                tf.TensorSpec((None, None, self.action_size)),
+                tf.TensorSpec((None, None, self.action_size), self._offered_dtype),
                 tf.TensorSpec((None, None), tf.bool),
                 tf.TensorSpec((None, None)),
             ]

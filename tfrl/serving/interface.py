@@ -118,7 +118,7 @@ class SpacesInterface(Interface):
             specs[STATE] = Spec(np.dtype(np.float32), (state_size,))
         if self.offered:
             shape, has_gaps = (None, self.offered.shape[1]), self.offered.name in with_gaps
-            specs[self.offered.name] = Spec(np.dtype(np.float32), shape, None, has_gaps)
+            specs[self.offered.name] = Spec(self.offered.dtype, shape, None, has_gaps)
             specs[MASK] = Spec(np.dtype(bool), (None,))
         super().__init__(specs, spaces.action_layout.names)
         self._action_types = [(x.name, x.space.dtype) for x in spaces.action_layout.leaves]

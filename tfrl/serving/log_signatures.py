@@ -14,7 +14,7 @@ from tfrl.ops.distributions import apply_mask
 from tfrl.serving import names
 from tfrl.serving.categories import category_codes
 from tfrl.serving.signature import Signature, trace
-from tfrl.spaces.features import state_leaves
+from tfrl.spaces.features import candidates_leaf, state_leaves
 
 Specs = Mapping[str, tf.TensorSpec]
 Function = Callable[[Tensors], Tensors]
@@ -55,10 +55,11 @@ def _name_table(action_names: tuple[Any, ...]) -> np.ndarray:
 
 
 def _rank_specs(model: ParametricQModel) -> Specs:
-    leaves = state_leaves(model.spaces)
+    leaves, offered = state_leaves(model.spaces), candidates_leaf(model.spaces)
+    dtype = offered.dtype if offered else np.float32
     return {
         **{leaf.name: tf.TensorSpec((None, *leaf.shape), leaf.dtype) for leaf in leaves},
-        "candidates": tf.TensorSpec((None, None, model.action_size)),
+        "candidates": tf.TensorSpec((None, None, model.action_size), dtype),
         "action_mask": tf.TensorSpec((None, None), tf.bool),
     }
 
