@@ -14,8 +14,8 @@ import numpy as np
 
 from tfrl.errors import UsageError
 from tfrl.logs.columns import is_known_name
-from tfrl.logs.features import narrowest
 from tfrl.logs.log import NO_ACTION, Log, listed
+from tfrl.logs.precision import narrowest
 from tfrl.logs.schema import Feature, Schema
 
 _KEYS = ("obs", "actions", "acts", "rewards", "rews", "episode_starts", "indices", "terminal")

@@ -4,7 +4,6 @@ import dataclasses
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +12,13 @@ import pyarrow.compute as pc
 from tfrl.logs import limits, values
 from tfrl.logs.columns import in_order, matches, natural_key
 from tfrl.logs.log import listed
+from tfrl.logs.precision import blurred_columns, narrowest, restored
 from tfrl.logs.schema import OTHER_CATEGORY, Feature
 from tfrl.logs.table import Column, is_list, to_mask
 
 _ROWS_IN_CACHE = 8192
 # Maps that hold less than this share of their keys are sparse.
 _MIN_DENSITY = 0.75
-# The share of a feature's range that rounding to float32 may cost.
-_MAX_ROUNDING = 1e-4
 _log = logging.getLogger("tfrl")
 
 
@@ -73,9 +71,9 @@ def read_features(
     if not np.isfinite(matrix.min(initial=0)) or not np.isfinite(matrix.max(initial=0)):
         for leaf, infinite in zip(leaves, np.isinf(matrix).T, strict=True):
             leaf.refuse(infinite, "is infinite or too large")
-    blurred = _blurred_columns(matrix, vectors)
+    blurred = blurred_columns(matrix, vectors)
     if precise:
-        return Features(_restored(matrix, vectors, blurred), tuple(features), tuple(notes))
+        return Features(restored(matrix, vectors, blurred), tuple(features), tuple(notes))
     for index in blurred:
         if len(np.unique(matrix[:, index])) < len(np.unique(vectors[index])):
             notes.append(
@@ -84,36 +82,6 @@ def read_features(
             )
             _log.warning("%s", notes[-1])
     return Features(matrix, tuple(features), tuple(notes))
-
-
-def narrowest(matrix: np.ndarray) -> np.ndarray:
-    """Numbers `[n, F]` as float32, or as float64 if float32 would blur a column."""
-    rounded = matrix.astype(np.float32, copy=False)
-    if np.can_cast(matrix.dtype, np.float32):
-        return rounded
-    return _restored(rounded, matrix.T, _blurred_columns(rounded, matrix.T))
-
-
-def _blurred_columns(rounded: np.ndarray, exact: Any) -> list[int]:
-    """The columns that differ from the `exact` ones by a whole unit, or by much for their range."""
-    sample = rounded[:: len(rounded) // _ROWS_IN_CACHE + 1].astype(np.float64)
-    high, low = np.fmax.reduce(sample, initial=-np.inf), np.fmin.reduce(sample, initial=np.inf)
-    size, blurred = np.maximum(high, -low), []
-    # No other column can lose that much, and searching all of them would slow every log.
-    for index in np.flatnonzero((size >= 2**24) | ((size > 0) & (high - low < 1e-3 * size))):
-        column = exact[index].astype(np.float64)
-        span, error = np.ptp(column[~np.isnan(column)]), np.abs(column - rounded[:, index])
-        # A smaller range is float64's own rounding, as between 0.3 and 0.1 + 0.2.
-        if span > 1e-13 * size[index] and np.nanmax(error) >= min(1, _MAX_ROUNDING * span):
-            blurred.append(int(index))
-    return blurred
-
-
-def _restored(rounded: np.ndarray, exact: Any, columns: Sequence[int]) -> np.ndarray:
-    matrix = rounded.astype(np.float64) if columns else rounded
-    for index in columns:
-        matrix[:, index] = exact[index]
-    return matrix
 
 
 def read_dense(columns: Sequence[Column], source: str) -> Features:
