@@ -22,6 +22,8 @@ from tfrl.estimators.unseen import LearnedLog, judge_unseen
 from tfrl.logs.spaces import spaces_for
 
 OLD_ROWS, NEW_ROWS, FEATURES, UPDATES = 2000, 500, 40, 1500
+# Training takes most of the time, so trials share a policy. Each has new rows of its own.
+TRIALS_PER_POLICY = 5
 SEGMENTS = (3, 30, 300)
 # They trade a little precision for time, since the trials make thousands of estimates.
 QUICK = {"resamples": 400, "folds": 3}
@@ -42,14 +44,22 @@ def overlapping(old: pd.DataFrame, new: pd.DataFrame, folder: str, seed: int) ->
     }
 
 
+@functools.lru_cache(maxsize=1)
+def _policy(seed: int, gain: float) -> tuple[pd.DataFrame, Any]:
+    old = _noise(OLD_ROWS, gain, np.random.default_rng([seed, gain > 0, 0]))
+    settings = {"updates": UPDATES, "eval_every": 0, "progress": False}
+    return old, tfrl.train("cql", data=old, seed=seed, **settings).agent
+
+
+def _noise(rows: int, gain: float, rng: np.random.Generator) -> pd.DataFrame:
+    features = pd.DataFrame(rng.normal(size=(rows, FEATURES))).add_prefix("x")
+    return _with_outcomes(features, gain, rng)
+
+
 def trained(seed: int, gain: float) -> dict[str, Any]:
     """`cql` on noise features. Action 1 pays `gain` more than action 0, with noise of 1."""
-    rng = np.random.default_rng([seed, gain > 0])
-    features = pd.DataFrame(rng.normal(size=(OLD_ROWS + NEW_ROWS, FEATURES))).add_prefix("x")
-    table = _with_outcomes(features, gain, rng)
-    old, new = table[:OLD_ROWS], table[OLD_ROWS:]
-    settings = {"updates": UPDATES, "eval_every": 0, "progress": False}
-    agent = tfrl.train("cql", data=old, seed=seed, **settings).agent
+    old, agent = _policy(seed // TRIALS_PER_POLICY, gain)
+    new = _noise(NEW_ROWS, gain, np.random.default_rng([seed, gain > 0, 1]))
 
     def function(states: np.ndarray, offered: np.ndarray) -> np.ndarray:
         return np.eye(2)[agent.model.step(states, deterministic=True).action]
@@ -59,8 +69,8 @@ def trained(seed: int, gain: float) -> dict[str, Any]:
         results = {kind: tfrl.ope(log, agent, **QUICK) for kind, log in logs.items()}
     if gain:
         results["new rows alone, unguarded"] = tfrl.ope(new, function, **QUICK)
-    elif seed % 10 == 0:
-        results["grown, unguarded"] = tfrl.ope(table, function, **QUICK)
+    elif seed % TRIALS_PER_POLICY == 0:
+        results["grown, unguarded"] = tfrl.ope(logs["grown"], function, **QUICK)
     name = "cql with a gain" if gain else "cql without a gain"
     return {
         "verdicts": {f"{name}, {kind}": result.verdict for kind, result in results.items()},
@@ -73,7 +83,7 @@ def discrete(seed: int) -> dict[str, Any]:
 
     The policy takes the action with the higher old mean in each segment: none fits noise more.
     """
-    rng, verdicts = np.random.default_rng([seed, 2]), {}
+    rng, verdicts = np.random.default_rng([seed, 2, 2]), {}
     segments = SEGMENTS[seed % len(SEGMENTS)]
     for gain in (0.0, 0.2, 0.4):
         features = pd.DataFrame({"segment": rng.integers(segments, size=2 * OLD_ROWS)})
