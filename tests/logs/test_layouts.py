@@ -125,7 +125,7 @@ def test_copies_of_a_row_are_dropped_and_rivals_are_refused():
 
 
 def test_an_action_may_not_be_missing_inside_an_episode():
-    table = rows("episode step action reward", (0, 0, None, 1), (0, 1, 0, 1))
+    table = rows("episode step action reward", (0, 0, None, 0), (0, 1, 0, 1))
     with pytest.raises(UsageError, match="row 1, column 'action': an empty value is no action"):
         read_log(table)
 

@@ -7,6 +7,7 @@ import pytest
 
 import tfrl
 from tests.release.catalogue import SHARED, stored, untidy_rows
+from tfrl.estimators.agent_policy import ModelPolicy
 
 TINY = SHARED | {"updates": 1, "batch_size": 2, "eval_every": 0}
 VISITS = """user,город,spent,offer,gain,paid
@@ -89,3 +90,14 @@ def test_a_clone_of_rllibs_pendulum_gets_the_experts_torque():
     agent = tfrl.train("bc", action_scale="normalized", **options).agent
     torque = agent.model.step(np.float32([[1, 0, 0.5]]), deterministic=True).action
     assert torque.item() == pytest.approx(1, abs=0.25)
+
+
+def test_a_policy_never_takes_the_paying_action_where_the_states_mask_forbids_it():
+    rows = [
+        {"obs": {"x": i % 5, "action_mask": [1, 1, i % 3 // 2]}, "action": i % 3, "reward": i % 3}
+        for i in range(60)
+    ]
+    options = TINY | {"updates": 20, "batch_size": 16, "learning_rate": 0.05}
+    model, log = tfrl.train("cql", data=rows, **options).agent.model, tfrl.read_log(rows)
+    chosen = ModelPolicy(model, log)(log.observation, log.offered(log.state_index)).argmax(axis=1)
+    assert ((chosen == 2) == (log.action == 2)).all()

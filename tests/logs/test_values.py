@@ -115,10 +115,10 @@ def test_none_in_a_row_without_a_reward_still_marks_a_final_state():
     assert (log.schema.action_names, log.next_observation.tolist()) == ((3,), [[2]])
 
 
-def test_a_reward_without_an_action_is_a_warning(tmp_path, caplog):
+def test_a_reward_without_an_action_is_a_question(tmp_path):
     (tmp_path / "log.csv").write_text("action,reward\nNA,1\n10,0\n")
-    assert len(read_log(tmp_path / "log.csv")) == 1
-    assert "1 rows have a reward but no action" in caplog.text
+    with pytest.raises(UsageError, match="row 2, column 'reward': 1 is a reward in a row without"):
+        read_log(tmp_path / "log.csv")
     assert len(read_log(tmp_path / "log.csv", columns="categorical=action")) == 2
 
 

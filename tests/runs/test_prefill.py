@@ -102,10 +102,12 @@ def test_the_logs_returns_scale_rewards_before_the_agent_earns_any(log):
     assert run.agent.model.value_scale.numpy() == pytest.approx((0.5 * 3 + 4) / 5)
 
 
-def test_a_log_of_another_action_space_is_named(tmp_path, caplog):
+def test_a_log_of_another_action_space_is_a_question(tmp_path):
     narrow = gymnasium.wrappers.RescaleAction(Silent(), np.float32(12), np.float32(13))
     paying = gymnasium.wrappers.TransformReward(narrow, lambda reward: 1.0)
     agent = tfrl.TD3(tfrl.make_env(paying).spaces, hidden=())
     tfrl.evaluate(agent, paying, episodes=2, log=tmp_path / "log.csv")
-    tfrl.train("td3", Silent, steps=1, prefill=tmp_path / "log.csv", run_eagerly=True, **SMALL)
-    assert "were recorded in Box(12.0, 13.0" in caplog.text
+    options = {"steps": 1, "prefill": tmp_path / "log.csv", "run_eagerly": True, **SMALL}
+    with pytest.raises(tfrl.UsageError, match=r"were recorded in Box\(12.0, 13.0"):
+        tfrl.train("td3", Silent, **options)
+    assert tfrl.train("td3", Silent, action_scale="units", **options).agent.steps >= 1

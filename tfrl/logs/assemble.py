@@ -1,6 +1,5 @@
 """Builds a `Log` from a table: finds the roles, reads the values, and joins the rows."""
 
-import logging
 import os
 from typing import Any
 
@@ -30,7 +29,10 @@ from tfrl.logs.sources import load_table
 from tfrl.logs.table import Table, join_columns
 from tfrl.spaces.features import CANDIDATES
 
-_log = logging.getLogger("tfrl")
+_REWARD_WITHOUT_ACTION = (
+    "is a reward in a row without an action. Move it to the row of the action that earned it, or "
+    "remove it. If a word such as NA names an action, add its column to categorical= in columns"
+)
 
 
 def assemble(
@@ -78,15 +80,13 @@ def assemble(
     rewards = table.column(roles["reward"][0])
     reward = values.numbers(rewards)
     rewards.refuse(actions.acted & ~(np.abs(reward) < np.finfo(np.float32).max), "is not a reward")
+    rewards.refuse(~actions.acted & (np.nan_to_num(reward) != 0), _REWARD_WITHOUT_ACTION)
     propensity = read_propensity(table, roles, actions)
     states = _read_states(table, roles, categorical, header)
 
     links = Joiner(table, roles, states.matrix, actions, reward).join(time_limit)
     row = links.row
     possible, slot, offer_notes = settle_offers(actions, links, len(states.matrix))
-    warnings = _lost_rewards(actions, reward)
-    for warning in warnings:
-        _log.warning("%s: %s", table.source, warning)
     is_file = isinstance(action_features, str | os.PathLike)
     items_file = os.path.abspath(os.path.expanduser(action_features)) if is_file else None
     return Log(
@@ -124,7 +124,6 @@ def assemble(
             *missing_note(states.features, states.matrix[: len(table)]),
             *links.notes,
             *offer_notes,
-            *warnings,
         ),
         breaks=links.breaks,
         no_verdict=table.no_verdict,
@@ -158,15 +157,6 @@ def _mask_names(roles: Roles, inner: Roles) -> list[str]:
     # The keys of a lone map do not carry its column's name.
     lone = f"{roles['state'][0]}." if len(roles["state"]) == 1 else ""
     return [name.removeprefix(lone) for name in inner["action_mask"]]
-
-
-def _lost_rewards(actions: Actions, reward: np.ndarray) -> list[str]:
-    """A row with a reward but no action may have had one that was taken for a missing value."""
-    lost = ~actions.acted & (np.nan_to_num(reward) != 0)
-    return [
-        f"{lost.sum():,} rows have a reward but no action, so their rewards do not count. If a "
-        "word such as NA names an action, list the column under categorical= in columns."
-    ][: lost.sum()]
 
 
 def _read_states(

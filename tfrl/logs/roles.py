@@ -49,7 +49,8 @@ def with_masks_apart(table: Table, roles: Roles) -> tuple[Table, Roles]:
 
     Returns the table, and the roles of the new columns.
     """
-    changes, found = {}, {}
+    changes = {}
+    found: Roles = {}
     for role, mask_role in zip(("state", "next_state"), MASKS, strict=True):
         for name in roles.get(role, ()):
             cells = values.decoded(table.column(name)).cells

@@ -18,8 +18,8 @@ from tfrl.estimators.suspects import find_leaks, suspect_warnings
 from tfrl.estimators.unseen import judge_unseen
 from tfrl.logs import Log
 from tfrl.logs.fingerprint import fingerprint
+from tfrl.logs.matching import fitting_part
 from tfrl.logs.spaces import in_listed_order, recorded_spaces, spaces_for
-from tfrl.logs.view import fitting_part
 from tfrl.runs.learned_rows import remember_rows
 from tfrl.runs.tasks.base import Judge, Task
 from tfrl.runs.tasks.reading import read_training_log, with_reading
