@@ -97,7 +97,8 @@ def test_declared_categories_keep_their_case_in_requests_and_later_logs():
         ({"age": "old"}, "'age' must be a finite number, got 'old'"),
         ({"age": 1e39}, "'age' must be a finite number"),
         ({"age": 1, "AGE": 2}, "'age' twice"),
-        ({"member": {}}, "lacks the feature 'member'"),
+        ({"member": {}}, "'member' must be a finite number, got {}"),
+        ({"age": [0] * 2_000_000}, "'age' must be a finite number, got a list of 2,000,000"),
     ],
 )
 def test_a_bad_row_is_refused_by_its_field(spaces, change, message):

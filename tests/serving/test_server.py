@@ -1,5 +1,6 @@
 """`tfrl serve` in a process of its own on loopback, without TensorFlow."""
 
+import contextlib
 import copy
 import gzip
 import itertools
@@ -84,7 +85,7 @@ def test_status_and_metadata_have_tensorflow_servings_shapes(server):
         (":predict", {"instances": [ROW, 5]}, 400, "Row 2 must map"),
         (":predict", {"instances": [{"age": 3, "zip": "7"}]}, 400, "lacks the feature 'country'"),
         (":predict", {"instances": [ROW | {"episode_id": [1]}]}, 400, "episode_id"),
-        (":predict", {"instances": [ROW | {"zip": "\ud83d"}]}, 400, "'instances.0.zip' holds half"),
+        (":predict", {"instances": [ROW | {"zip": "\ud83d"}]}, 400, "half of a surrogate pair"),
         (":predict", {"instances": [TENSORS | {"observation": [1, 2]}]}, 400, "observation must"),
         (":predict", {"instances": [TENSORS | {"observation": 31}]}, 400, "observation must"),
         (":predict", {"instances": [TENSORS | {"observation": [1e39]}]}, 400, "observation holds"),
@@ -100,7 +101,9 @@ def test_status_and_metadata_have_tensorflow_servings_shapes(server):
             400,
             "id must be that of a decision",
         ),
-        (":reward", {"rewards": [{"reward": 1}]}, 400, "rewards[0].id"),
+        (":reward", {"rewards": [{"reward": 1}]}, 400, "id must be that of a decision, got None"),
+        (":predict", {"instances": [ROW | {"age": [31, 32]}]}, 400, "number, got [31, 32]"),
+        (":predict", {"instances": [ROW | {"zip": {"a": 1}}]}, 400, "number, got {'a': 1}"),
         ("/versions/7:predict", {"instances": [ROW]}, 404, "loaded are 1"),
         ("x:predict", {"instances": [ROW]}, 404, "no model 'offersx'"),
     ],
@@ -117,6 +120,13 @@ def test_a_reward_must_be_a_finite_number(server, reward):
     (answer,) = server.predict(ROW)
     status, reply = server.call(":reward", {"id": answer["id"], "reward": reward})
     assert status == 400 and reply["error"].startswith("reward must be")
+
+
+def test_one_bad_reward_does_not_refuse_the_others(server):
+    (answer,) = server.predict(ROW)
+    rewards = [{"id": "lost", "reward": 1}, {"id": answer["id"], "terminated": True}, 7]
+    status, reply = server.call(":reward", {"rewards": rewards})
+    assert (status, reply["recorded"], [x["index"] for x in reply["refused"]]) == (200, 1, [0, 2])
 
 
 def test_versions_change_under_load_and_a_kill_loses_no_answered_decision(versions, tmp_path):
@@ -248,15 +258,68 @@ def test_a_version_is_taken_up_once_it_has_stopped_changing(versions, tmp_path):
     assert [servable.version for servable in watcher.loaded] == [1]
 
 
+@pytest.mark.parametrize("kept", [0.5, 0.9, "the model", -1])
+def test_a_file_that_is_half_copied_does_not_take_over(versions, tmp_path, kept):
+    export = shutil.copy(versions[0], tmp_path / "model.tflite")
+    watcher, whole = Watcher(tmp_path, None), versions[1].read_bytes()
+    end = {"the model": whole.rindex(b"PK\x03\x04"), -1: -1}.get(kept) or int(kept * len(whole))
+    export.write_bytes(whole[:end])
+    watcher.refresh(), watcher.refresh()
+    assert [servable.manifest["version"] for servable in watcher.loaded] == [1]
+
+
+@pytest.mark.parametrize("lacking", ["assets.extra", "variables"])
+def test_a_saved_model_that_is_half_copied_does_not_take_over(tmp_path, lacking):
+    whole = RELEASED.parents[1] / "2" / "exports" / "saved_model" / "1"
+    shutil.copytree(whole, tmp_path / "1")
+    shutil.copytree(whole, tmp_path / "2", ignore=shutil.ignore_patterns(lacking))
+    watcher = Watcher(tmp_path, None)
+    assert watcher.loaded[0].version == 1
+    shutil.copytree(whole / lacking, tmp_path / "2" / lacking)
+    watcher.refresh(), watcher.refresh()
+    assert watcher.loaded[0].version == 2
+
+
+@pytest.mark.parametrize("first", [0, 2])
+def test_what_the_server_accepts_the_reader_reads(versions, tmp_path, first):
+    texts = [
+        "[1, 2]",
+        "{",
+        "[promo] spring",
+        "array(1)",
+        "\0",
+        "a\nb",
+        '"',
+        "NaN",
+        " ",
+        "😀",
+        "1.5",
+    ]
+    values = [*texts, "x" * 1_500_000, None, True, 1e38, 1e39, -0.0, 2**70, [], [1], {}]
+    servable, accepted = Servable(versions[0], DecisionWriter(tmp_path)), []
+    # The reader judges a column by most of its cells, so one odd value fills most of each.
+    usual = {"country": texts[first], "zip": texts[first + 1], "age": 3}
+    for value in values:
+        for name in ("country", "zip", "age", "episode_id"):
+            with contextlib.suppress(tfrl.UsageError):
+                servable.predict("sample", [usual | {name: value}])
+                accepted.append(usual | {name: value})
+    read = tfrl.read_log(tmp_path)
+    assert len(read) == len(accepted) > 40
+    zips = {x.name: x.categories for x in read.schema.features}["zip"]
+    assert {row["zip"] for row in accepted if isinstance(row["zip"], str)} - {" "} <= set(zips)
+
+
 def test_a_decision_that_cannot_be_logged_is_not_given(versions, tmp_path):
     log = tmp_path / "log"
-    with serving(versions[0], f"--log={log}") as server:
+    with serving(versions[0], f"--log={log}", "--missing_reward=unknown") as server:
         log.rmdir()
         log.write_text("in the way")
         assert server.call(":predict", {"instances": [ROW]})[0] == 503
         log.unlink()
-        server.predict(ROW)
-    assert len(tfrl.read_log(log)) == 1
+        first, _ = server.predict(ROW, ROW)
+        server.call(":reward", {"id": first["id"], "reward": -1})
+    assert tfrl.read_log(log).reward.tolist() == [-1]
 
 
 def test_lists_of_candidates_are_served_and_logged(tmp_path):
@@ -293,6 +356,10 @@ def test_lists_of_candidates_are_served_and_logged(tmp_path):
     assert set(read.schema.action_features[0].categories) == set(kinds)
     assert read.action_table[read.action, 1].tolist() == [100, 300] * 2
     assert (read.offered(read.state_index) >= 0).sum(axis=1).tolist() == [1, 3] * 2
+
+    for lists, message in (([offer[:1] * 30_000], "up to 10,000"), ([offer * 400] * 90, "limit")):
+        with pytest.raises(tfrl.UsageError, match=message):
+            servable.predict("sample", [{"hour": 1, "candidates": own} for own in lists])
 
     # A client can move to TensorFlow Serving, which offers the SavedModel's own signatures.
     own = load_saved_model(export).signatures

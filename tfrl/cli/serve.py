@@ -1,6 +1,6 @@
 """Serves an export over HTTP, on the REST routes of TensorFlow Serving.
 
-Usage: tfrl serve EXPORT [--port=8501] [--log=FOLDER]
+Usage: tfrl serve EXPORT [--port=8501] [--log=FOLDER] [--missing_reward=zero|unknown]
 
 There is no authentication: whoever reaches the port can take decisions and send rewards.
 """
@@ -28,6 +28,13 @@ flags.DEFINE_string("host", "127.0.0.1", "The address to listen on.", **_OWN)
 flags.DEFINE_integer("port", 8501, "0 takes a free port.", lower_bound=0, upper_bound=65535, **_OWN)
 flags.DEFINE_string("name", None, "The model's name in URLs. By default, its folder's.", **_OWN)
 flags.DEFINE_string("log", None, "A folder for every decision and its reward.", **_OWN)
+flags.DEFINE_enum(
+    "missing_reward",
+    None,
+    ("zero", "unknown"),
+    "What it means that a decision has no reward: it earned 0, or its reward has not come yet.",
+    **_OWN,
+)
 flags.DEFINE_integer("seed", None, "Makes the draws repeatable, for tests.", lower_bound=0, **_OWN)
 flags.DEFINE_integer("max_body_bytes", 4 * 2**20, "The largest request.", lower_bound=1, **_OWN)
 flags.DEFINE_integer("max_batch", 1024, "The most instances in a request.", lower_bound=1, **_OWN)
@@ -54,7 +61,9 @@ def _serve(arguments: list[str]) -> None:
     with _listen(FLAGS.host, FLAGS.port) as listener:
         if newest.is_dir():
             load_tensorflow()
-        log = DecisionWriter(Path(FLAGS.log).expanduser().absolute()) if FLAGS.log else None
+        log = None
+        if FLAGS.log:
+            log = DecisionWriter(Path(FLAGS.log).expanduser().absolute(), FLAGS.missing_reward)
         watcher = Watcher(path, log, FLAGS.seed)
         app = Service(
             name=name,

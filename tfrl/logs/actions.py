@@ -256,7 +256,21 @@ def _described(
     else:
         actions = _assemble(split[0], split[1:], following, lists)
     actions.features, actions.table, actions.notes = features, distinct, found.notes
+    _number_as_listed(actions)
     return actions
+
+
+def _number_as_listed(actions: Actions) -> None:
+    """Where every row lists all the actions in one order, their numbers are their positions."""
+    offer = actions.offers.get("possible_actions", np.zeros((0, 1)))
+    offer = offer[offer[:, 0] != NO_ACTION]
+    if not len(offer) or sorted(offer[0]) != [*range(actions.count)] or (offer != offer[0]).any():
+        return
+    assert actions.table is not None
+    number = np.append(np.argsort(offer[0]), NO_ACTION)
+    actions.table, actions.chosen = actions.table[offer[0]], number[actions.chosen]
+    actions.offers = {role: number.astype(np.int32)[own] for role, own in actions.offers.items()}
+    actions.following = None if actions.following is None else number[actions.following]
 
 
 def _distinct_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

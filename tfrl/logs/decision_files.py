@@ -1,130 +1,250 @@
 """The folder that `tfrl serve --log` writes: JSON Lines of decisions, and of their rewards.
 
 A file of decisions belongs to one process and one version of the policy. Its first line holds
-that version's manifest. A line counts once it is whole. No pyarrow.
+that version's manifest. A reward is written into the folder that holds its decision, so each
+folder can be read alone. A line counts once it is whole. No pyarrow.
 """
 
+import collections
 import contextlib
 import json
 import os
 import re
 import secrets
-import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfrl.errors import StorageError
-from tfrl.logs.schema import Feature, Schema
+from tfrl.errors import StorageError, UsageError, import_extra
+from tfrl.logs.outcomes import read_report
+from tfrl.logs.rows import log_schema
+from tfrl.logs.schema import Feature
 from tfrl.spaces.description import Spaces
 
-FORMAT_KEY, FORMAT_VERSION = "tfrl_decisions", 1
+FORMAT_KEY, FORMAT_VERSION = "tfrl_decisions", 2
 DECISIONS_SUFFIX, REWARDS_SUFFIX = ".tfrl-decisions.jsonl", ".tfrl-rewards.jsonl"
+_MAX_LINE_BYTES = 1 << 24
 # A decision's id is its file's random token and its number in that file.
 _ID = re.compile(r"([0-9a-f]{16})-(0|[1-9][0-9]{0,17})")
+_WHOLE_LINE = re.compile(rb'\n\{"id":"[0-9a-f]{16}-(\d+)".*(?=\n)')
+_TOKEN_IN_NAME = re.compile(rf"([0-9a-f]{{16}}){re.escape(DECISIONS_SUFFIX)}")
+# Where Linux tells the present path of an open folder.
+_OPEN_FILES = Path("/proc/self/fd")
+_FOLLOWED_FOLDERS = 128
 
 Record = Mapping[str, Any]
 
 
 def named_features(spaces: Spaces) -> tuple[tuple[Feature, ...], tuple[Feature, ...]]:
     """The features of states and of candidates. Each is empty where the log holds vectors."""
-    schema = Schema.from_dict(spaces.features["schema"]) if spaces.features else Schema(features=())
 
     def if_named(features: tuple[Feature, ...]) -> tuple[Feature, ...]:
         is_vector = all(x.name == str(i) and x.categories is None for i, x in enumerate(features))
         return () if is_vector else features
 
+    schema = log_schema(spaces)
     return if_named(schema.features), if_named(schema.action_features or ())
 
 
 class DecisionWriter:
-    """Appends decisions and rewards. Once a call returns, killing the process loses nothing."""
+    """Appends decisions and rewards. Once a call returns, killing the process loses nothing.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._files: dict[str, _File] = {}
-        self._counts: dict[str, int] = {}
-        self._foreign_tokens: set[str] = set()
-        self._lock = threading.Lock()
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise StorageError(f"Could not make the folder {folder}: {error.strerror}.") from error
+    Args:
+        folder: It is made again whenever it has been moved away.
+        missing_reward: "zero" or "unknown", for the reader; see `tfrl.logs.outcomes`.
+    """
+
+    def __init__(self, folder: Path, missing_reward: str | None = None) -> None:
+        self.folder, self._missing_reward = folder, missing_reward
+        # Decisions by their policy, and rewards by their folder.
+        self._files: dict[Any, _File] = {}
+        self._index, self._time = _Index(folder), 0.0
+        self._index.make_folder()
         if not os.access(folder, os.W_OK | os.X_OK):
             raise StorageError(f"Could not write into {folder}: permission denied.")
 
     def write_decisions(self, header: Record, records: Sequence[Record]) -> list[str]:
         """Returns the records' new ids. `header` has the policy's `version` and `manifest`."""
         version = header["version"]
-        file = self._file(f"{version}/{header['manifest']['id']}", f"v{version}-", DECISIONS_SUFFIX)
-        first, now = self._counts.get(file.token, 0), time.time()
-        ids = [f"{file.token}-{first + index}" for index in range(len(records))]
-        lines = [{FORMAT_KEY: FORMAT_VERSION, **header}] if not file.size else []
-        pairs = zip(ids, records, strict=True)
-        lines += [{"id": own, "time": now, "version": version, **record} for own, record in pairs]
-        file.append(lines)
-        self._counts[file.token] = first + len(records)
-        return ids
+        policy, stamp = (version, header["manifest"]["id"]), {"time": self._now()}
+        while True:
+            if policy not in self._files:
+                self._index.make_folder()
+                self._files[policy] = _File(self.folder, f"v{version}-", DECISIONS_SUFFIX)
+            file = self._files[policy]
+            first = self._index.own_counts.get(file.token, 0)
+            ids = [f"{file.token}-{first + index}" for index in range(len(records))]
+            pairs = zip(ids, records, strict=True)
+            lines = [{"id": own, **stamp, "version": version, **record} for own, record in pairs]
+            described = {FORMAT_KEY: FORMAT_VERSION, "missing_reward": self._missing_reward}
+            if file.append(lines, first_line={**described, **header}):
+                self._index.own_counts[file.token] = first + len(records)
+                self._index.paths[file.token] = file.path
+                return ids
+            del self._files[policy]
 
-    def write_rewards(self, records: Sequence[Record]) -> None:
-        now = time.time()
-        self._file("rewards", "", REWARDS_SUFFIX).append([{**x, "time": now} for x in records])
-
-    def holds(self, decision_id: str) -> bool:
-        """Whether this writer gave out the id, or its file is in the folder."""
-        if not (match := _ID.fullmatch(decision_id)):
-            return False
-        token = match[1]
-        if token in self._counts:
-            return int(match[2]) < self._counts[token]
-        if token not in self._foreign_tokens and any(
-            self.folder.rglob(f"*{token}{DECISIONS_SUFFIX}*")
-        ):
-            self._foreign_tokens.add(token)
-        return token in self._foreign_tokens
+    def write_rewards(self, reports: Sequence[Any]) -> dict[int, str]:
+        """Records each sound report beside its decision. Returns why others were not, by index."""
+        refused: dict[int, str] = {}
+        waiting = list(range(len(reports)))
+        while waiting:
+            folder_of, now = self._index.finder(), self._now()
+            by_folder: dict[Path, dict[int, Record]] = collections.defaultdict(dict)
+            for index in waiting:
+                try:
+                    decision, outcome = read_report(reports[index])
+                    line = {"id": decision, **outcome._asdict(), "time": now}
+                    by_folder[folder_of(decision)][index] = line
+                except UsageError as error:
+                    refused[index] = str(error)
+            waiting = []
+            for folder, lines in by_folder.items():
+                if folder not in self._files:
+                    self._files[folder] = _File(folder, "", REWARDS_SUFFIX)
+                try:
+                    if not self._files[folder].append(list(lines.values())):
+                        del self._files[folder]
+                        waiting += lines
+                except StorageError:
+                    if folder == self.folder:
+                        raise
+                    refused |= dict.fromkeys(lines, "Its decision's folder cannot be written.")
+        return dict(sorted(refused.items()))
 
     def sync(self) -> None:
         """Forces what was written since the last call onto the disk. Any thread may call it."""
-        with self._lock:
-            files = list(self._files.values())
-        for file in files:
+        for file in self._files.copy().values():
             file.sync()
 
-    def _file(self, key: str, label: str, suffix: str) -> "_File":
-        """A file that was moved or deleted is followed by a new one."""
-        if key not in self._files or not os.path.exists(self._files[key].path):
-            token = secrets.token_hex(8)
-            name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{label}{token}{suffix}"
-            with self._lock:
-                self._files[key] = _File(self.folder / name, token)
-        return self._files[key]
+    def _now(self) -> float:
+        """Times give the order of lines, so they do not follow a clock that is set back."""
+        self._time = max(self._time, time.time())
+        return self._time
+
+
+class _Index:
+    """Which decisions were taken, and where their files are now.
+
+    Attributes:
+        paths: Where each file was last seen, by its token.
+        own_counts: The number of decisions in each file that this process wrote.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.paths: dict[str, Path] = {}
+        self.own_counts: dict[str, int] = {}
+        self._folder = folder
+        # Of the files of other processes: the number of decisions, and the size at that time.
+        self._seen: dict[str, tuple[int, int]] = {}
+        # Descriptors of the folders that have been the log, which follow them when they move.
+        self._held: list[int] = []
+
+    def make_folder(self) -> None:
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            if _OPEN_FILES.is_dir() and not self._holds(self._folder.stat()):
+                self._held.append(os.open(self._folder, os.O_RDONLY))
+        except OSError as error:
+            message = f"Could not make the folder {self._folder}: {error.strerror}."
+            raise StorageError(message) from error
+        if len(self._held) > _FOLLOWED_FOLDERS:
+            os.close(self._held.pop(0))
+
+    def finder(self) -> Callable[[str], Path]:
+        """A function from a decision's id to its folder, which searches the disk at most once."""
+        has_searched = False
+
+        def folder_of(decision: str) -> Path:
+            nonlocal has_searched
+            if match := _ID.fullmatch(decision):
+                token, number = match[1], int(match[2])
+                if not (has_searched or os.path.exists(self.paths.get(token, ""))):
+                    self.paths, has_searched = self._search(), True
+                if token in self.paths and self._was_taken(token, number):
+                    return self.paths[token].parent
+            raise UsageError(f"id must be that of a decision in this log, got {decision[:60]!r}.")
+
+        return folder_of
+
+    def _holds(self, folder: os.stat_result) -> bool:
+        return any(os.path.samestat(folder, os.fstat(held)) for held in self._held)
+
+    def _search(self) -> dict[str, Path]:
+        """Of a file and its copies, the one with the shortest path counts."""
+        moved = [(_OPEN_FILES / str(held)).resolve() for held in self._held]
+        found = [
+            (match[1], Path(folder, name))
+            for root in (*moved, self._folder)
+            for folder, _, names in os.walk(root)
+            for name in names
+            if name[0] != "." and (match := _TOKEN_IN_NAME.search(name))
+        ]
+        return dict(sorted(found, key=lambda pair: -len(str(pair[1]))))
+
+    def _was_taken(self, token: str, number: int) -> bool:
+        if token in self.own_counts:
+            return number < self.own_counts[token]
+        count, size = self._seen.get(token, (0, 0))
+        with contextlib.suppress(OSError):
+            if number >= count and (grown := self.paths[token].stat().st_size) != size:
+                self._seen[token] = (count := _count_decisions(self.paths[token])), grown
+        return number < count
+
+
+def _count_decisions(path: Path) -> int:
+    """From the id on the last whole line, so that a plain file is read only at its end."""
+    if path.name.endswith(DECISIONS_SUFFIX):
+        with path.open("rb") as file:
+            for length in (1 << 16, 3 * _MAX_LINE_BYTES):
+                file.seek(max(path.stat().st_size - length, 0))
+                if numbers := _WHOLE_LINE.findall(file.read()):
+                    break
+    else:
+        import_extra("pyarrow", "logs")
+        from tfrl.logs.streams import opened
+
+        with opened(path) as stream:
+            chunks = iter(lambda: stream.read(2 * _MAX_LINE_BYTES), b"")
+            numbers = _WHOLE_LINE.findall(b"".join(collections.deque(chunks, 2)))
+    return int(numbers[-1]) + 1 if numbers else 0
 
 
 class _File:
     """Opened for each write, so that a server holds no descriptors of its old versions."""
 
-    def __init__(self, path: Path, token: str) -> None:
-        self.path, self.token = path, token
-        self.size = self._synced_size = 0
+    def __init__(self, folder: Path, label: str, suffix: str) -> None:
+        self.token = secrets.token_hex(8)
+        started = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        self.path = folder / f"{started}-{label}{self.token}{suffix}"
+        self._size = self._synced_size = 0
 
-    def append(self, records: Sequence[Record]) -> None:
-        lines = (json.dumps(record, separators=(",", ":"), allow_nan=False) for record in records)
-        content = "".join(f"{line}\n" for line in lines).encode()
+    def append(self, records: Sequence[Record], first_line: Record | None = None) -> bool:
+        """Writes all of `records` or none. Returns False if the file or its folder has gone."""
+        lines = [_line(record) for record in records]
+        if max(map(len, lines)) > _MAX_LINE_BYTES:
+            raise UsageError(f"A decision takes over {_MAX_LINE_BYTES:,} bytes, too many to log.")
+        content = b"".join([_line(first_line), *lines] if first_line and not self._size else lines)
         try:
-            if not self.size:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-            with open(self.path, "ab") as file:
+            with open(self.path, "r+b" if self._size else "wb") as file:
+                file.seek(0, os.SEEK_END)
                 file.write(content)
+        except FileNotFoundError:
+            return False
         except OSError as error:
             # A full disk may have taken a part of it.
             with contextlib.suppress(OSError):
-                os.truncate(self.path, self.size)
+                os.truncate(self.path, self._size)
             raise StorageError(f"Could not write {self.path}: {error.strerror}.") from error
-        self.size += len(content)
+        self._size += len(content)
+        return True
 
     def sync(self) -> None:
-        if (size := self.size) != self._synced_size:
+        if (size := self._size) != self._synced_size:
             with contextlib.suppress(FileNotFoundError), open(self.path, "r+b") as file:
                 os.fsync(file.fileno())
             self._synced_size = size
+
+
+def _line(record: Record) -> bytes:
+    return json.dumps(record, separators=(",", ":"), allow_nan=False).encode() + b"\n"

@@ -1,8 +1,10 @@
-"""Reads the folder of `tfrl serve --log` as one table: each decision beside its latest reward."""
+"""Reads the folder of `tfrl serve --log` as one table: each decision beside its outcome."""
 
 import codecs
 import dataclasses
 import glob
+import io
+import itertools
 import json
 import os
 from collections.abc import Iterable
@@ -16,6 +18,7 @@ import pyarrow.json
 from gymnasium import spaces as gym
 
 from tfrl.errors import UsageError
+from tfrl.logs import limits
 from tfrl.logs.columns import NATIVE_HEADER
 from tfrl.logs.decision_files import (
     DECISIONS_SUFFIX,
@@ -26,19 +29,26 @@ from tfrl.logs.decision_files import (
 )
 from tfrl.logs.log import listed
 from tfrl.logs.native import Header
-from tfrl.logs.rows import request_reading
+from tfrl.logs.outcomes import END_FLAGS, MISSING_REWARDS, UNKNOWN, Outcome, merged
+from tfrl.logs.rows import log_schema, request_reading
 from tfrl.logs.schema import Feature
 from tfrl.logs.streams import opened
-from tfrl.logs.table import Table
+from tfrl.logs.table import Table, to_mask
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import CANDIDATES, candidates_leaf
 
 _VECTOR = pa.list_(pa.float64())
-_END_FLAGS = ("terminated", "truncated")
 _SHARED_FIELDS = {"id": pa.string(), "time": pa.float64()}
-_REWARD_FIELDS = _SHARED_FIELDS | {"reward": pa.float64()} | dict.fromkeys(_END_FLAGS, pa.bool_())
-# Parsing in blocks needs each line to fit in one.
-_BLOCK_BYTES = 1 << 25
+_REWARD_FIELDS = _SHARED_FIELDS | {"reward": pa.float64()} | dict.fromkeys(END_FLAGS, pa.bool_())
+# Arrow's parser refuses a line of a million bytes.
+_LONG_LINE = 1 << 19
+_NO_OUTCOME = Outcome()
+# What a missing reward means where the server was not told, or could not be, as in format 1.
+_UNTOLD, _NEVER_ASKED = "untold", "never asked"
+# Of the decisions; the episodes that are under way as a log is read stay below it.
+_NEGLIGIBLE_SHARE = 0.05
+# Padded lists of candidates may take this many times their own slots, or `_FEW_SLOTS` in all.
+_MAX_PADDING, _FEW_SLOTS = 32, 1 << 22
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +66,8 @@ def is_decision_log(source: Any) -> bool:
 
 def read_decisions(source: str, missing_reward: str | None = None) -> Table:
     """Folders of decisions, or some of their files with the rewards that lie beside those."""
+    if missing_reward not in (None, *MISSING_REWARDS):
+        raise UsageError(f"missing_reward must be zero or unknown, got {missing_reward!r}.")
     path = Path(source)
     files = _files(path)
     decision_files = _named(files, DECISIONS_SUFFIX)
@@ -66,16 +78,13 @@ def read_decisions(source: str, missing_reward: str | None = None) -> Table:
         raise UsageError(f"{path} holds no decisions yet.")
     parts.sort(key=lambda part: part.rows["time"][-1].as_py())
     newest = parts[-1]
-    try:
-        rows = pa.concat_tables(_with_action_names(parts), promote_options="permissive")
-    except pa.ArrowException as error:
-        raise UsageError(
-            f"The versions in {path} differ in their inputs or actions ({error}). Move their "
-            "files into separate folders, with the rewards in each."
-        ) from None
+    rows = _joined(source, parts)
     # A copy of a file, such as a backup, holds the same decisions again.
     first = pc.index_in(pc.unique(rows["id"]), rows["id"].combine_chunks())
     rows, notes = _with_rewards(rows.take(first).sort_by("time"), reward_files)
+    rows, on_rewards, no_verdict = _settle_missing_rewards(source, rows, missing_reward)
+    rows, on_lists = (rows, []) if rows[CANDIDATES].null_count else _without_outsize_lists(rows)
+    notes += [*on_rewards, *on_lists]
     counts = zip(*np.unique(rows["version"], return_counts=True), strict=True)
     by_version = [f"{count:,} of version {version}" for version, count in counts]
     notes.insert(0, f"Decisions that tfrl serve took: {listed(by_version)}.")
@@ -85,7 +94,7 @@ def read_decisions(source: str, missing_reward: str | None = None) -> Table:
         notes.append("Some actions were deterministic and have no density, so none is used.")
         rows = rows.drop_columns("log_prob")
     ids, header = rows["id"], json.dumps(dataclasses.asdict(_header(newest, rows)))
-    rows = _with_episodes(rows).drop_columns(["id", "time", "version"])
+    rows = _with_episodes(rows).drop_columns(["id", "time", "version", "missing_reward"])
     rows = rows.select([name for name in rows.column_names if rows[name].null_count < len(rows)])
     headers = pa.concat_arrays([pa.array([header]), pa.nulls(len(rows) - 1, pa.string())])
     features = [feature for group in named_features(newest.spaces) for feature in group]
@@ -98,6 +107,21 @@ def read_decisions(source: str, missing_reward: str | None = None) -> Table:
         categorical=(*exact, *(["action"] if pa.types.is_string(rows["action"].type) else [])),
         textual=tuple(feature.name for feature in features if feature.categories is not None),
         served=request_reading(newest.spaces),
+        no_verdict=no_verdict,
+    )
+
+
+def _joined(source: str, parts: list[_Part]) -> pa.Table:
+    try:
+        rows = pa.concat_tables(_with_action_names(parts), promote_options="permissive")
+        if rows[CANDIDATES].null_count in (0, len(rows)):
+            return rows
+        cause = "only some list candidates"
+    except pa.ArrowException as error:
+        cause = str(error)
+    raise UsageError(
+        f"The versions in {source} differ in their inputs or actions ({cause}). Move their files "
+        "into separate folders, with the rewards in each."
     )
 
 
@@ -127,14 +151,17 @@ def _complete_lines(file: Path) -> bytes:
 
 def _parse(file: Path, lines: bytes, fields: dict[str, pa.DataType]) -> pa.Table:
     schema = pa.schema(fields)
-    if not lines.strip():
-        return schema.empty_table()
     options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
-    blocks = pyarrow.json.ReadOptions(block_size=_BLOCK_BYTES)
+    tables = [schema.empty_table()]
     try:
-        return pyarrow.json.read_json(pa.BufferReader(lines), blocks, options)
-    except pa.ArrowException as error:
+        for is_long, run in itertools.groupby(io.BytesIO(lines), lambda x: len(x) > _LONG_LINE):
+            if is_long:
+                tables += [pa.Table.from_pylist([json.loads(line)], schema) for line in run]
+            elif text := b"".join(run).strip():
+                tables.append(pyarrow.json.read_json(pa.BufferReader(text), parse_options=options))
+    except (pa.ArrowException, ValueError) as error:
         raise UsageError(f"{file} is damaged: {error}. Remove that line.") from None
+    return pa.concat_tables(tables)
 
 
 def _read_part(file: Path) -> _Part | None:
@@ -148,7 +175,7 @@ def _read_part(file: Path) -> _Part | None:
                 f"{file} has format version {header[FORMAT_KEY]}, and this tfrl reads up to "
                 f"{FORMAT_VERSION}. Upgrade tfrl."
             )
-        manifest = header["manifest"]
+        manifest, told = header["manifest"], header.get("missing_reward", _NEVER_ASKED) or _UNTOLD
         spaces, action_names = Spaces.from_dict(manifest["spaces"]), manifest["action_names"]
     except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
         raise UsageError(f"The first line of {file}, which describes it, is damaged.") from None
@@ -160,12 +187,14 @@ def _read_part(file: Path) -> _Part | None:
         "action": pa.int64() if spaces.is_discrete else _VECTOR,
         "propensity" if spaces.is_discrete else "log_prob": pa.float64(),
         "action_mask": pa.list_(pa.bool_()),
+        CANDIDATES: pa.list_(_type_of(action_features)),
     }
-    if candidates_leaf(spaces):
-        fields[CANDIDATES] = pa.list_(_type_of(action_features))
-    if spaces.features and not spaces.features["schema"]["features"]:
+    if spaces.features and not log_schema(spaces).features:
         del fields["observation"]  # A constant that stands in for a log without features.
-    return _Part(_parse(file, lines, fields), spaces, action_names)
+    rows = _parse(file, lines, fields)
+    if rows[CANDIDATES].null_count == len(rows):
+        rows = _changed(rows, **{CANDIDATES: pa.nulls(len(rows))})
+    return _Part(_changed(rows, missing_reward=pa.repeat(told, len(rows))), spaces, action_names)
 
 
 def _type_of(features: tuple[Feature, ...]) -> pa.DataType:
@@ -213,30 +242,111 @@ def _with_action_names(parts: list[_Part]) -> list[pa.Table]:
 
 
 def _with_rewards(rows: pa.Table, files: list[Path]) -> tuple[pa.Table, list[str]]:
+    """Adds each decision's outcome. A reward that has not come is null."""
     tables = [_parse(file, _complete_lines(file), _REWARD_FIELDS) for file in files]
-    rewards = pa.concat_tables([pa.schema(_REWARD_FIELDS).empty_table(), *tables])
-    newest_first = rewards.take(np.asarray(pc.sort_indices(rewards["time"]))[::-1])
-    found = pc.index_in(rows["id"], newest_first["id"].combine_chunks())
-    for name, default in {"reward": 0.0, **dict.fromkeys(_END_FLAGS, False)}.items():
-        rows = rows.append_column(name, newest_first[name].take(found).fill_null(default))
-    notes = []
-    if found.null_count:
-        notes.append(f"{found.null_count:,} decisions have no reward, and count as earning 0.")
-    if unused := len(rewards) - (len(rows) - found.null_count):
-        notes.append(f"{unused:,} rewards were replaced by later ones, or have no decision here.")
-    return rows, notes
+    reports = pa.concat_tables([pa.schema(_REWARD_FIELDS).empty_table(), *tables]).sort_by("time")
+    ends = (reports[name].fill_null(False).to_pylist() for name in END_FLAGS)
+    said = map(Outcome, reports["reward"].to_pylist(), *ends)
+    outcomes = merged(zip(reports["id"].to_pylist(), said, strict=True))
+    own = [outcomes.pop(decision, _NO_OUTCOME) for decision in rows["id"].to_pylist()]
+    for index, name in enumerate(Outcome._fields):
+        rows = rows.append_column(name, pa.array([x[index] for x in own], _REWARD_FIELDS[name]))
+    return rows, [f"{len(outcomes):,} rewards have no decision here."][: len(outcomes)]
+
+
+def _settle_missing_rewards(
+    source: str, rows: pa.Table, meaning: str | None
+) -> tuple[pa.Table, list[str], str | None]:
+    """Returns the rows that count, with a reward each; notes; and `Log.no_verdict`."""
+    is_missing = to_mask(rows["reward"].is_null())
+    told = pa.repeat(meaning, len(rows)) if meaning else rows["missing_reward"]
+    untold, unasked, unknown = (
+        is_missing & to_mask(pc.equal(told, each)) for each in (_UNTOLD, _NEVER_ASKED, UNKNOWN)
+    )
+    notes, no_verdict = [], None
+    # A client that sends only gains, such as clicks, has no other way to say 0.
+    if (untold | unasked).any() and pc.any(pc.less_equal(rows["reward"], 0)).as_py():
+        doubt = f"{(untold | unasked).sum():,} decisions have no reward"
+        if untold.any():
+            raise UsageError(
+                f"In {source}, {doubt}, and the rewards that came include zeros or costs. Give "
+                "missing_reward=zero if those decisions earned 0, or missing_reward=unknown if "
+                "their rewards have not come yet. tfrl serve takes the same flag, and stores it."
+            )
+        no_verdict = f"{doubt}, which may mean 0 or not yet known (missing_reward settles it)"
+    if unknown.any():
+        episode = _episode_numbers(rows)
+        is_left_out = np.isin(episode, episode[unknown])
+        if is_left_out.all():
+            raise UsageError(
+                f"No episode in {source} has all its rewards yet. If a decision without one "
+                "earned 0, give missing_reward=zero."
+            )
+        notes.append(
+            f"Left out {is_left_out.sum():,} decisions, since {unknown.sum():,} rewards in their "
+            "episodes have not come."
+        )
+        if np.ptp(np.bincount(episode)) and is_left_out.mean() > _NEGLIGIBLE_SHARE:
+            no_verdict = (
+                f"episodes that lack a reward hold {is_left_out.mean():.0%} of the decisions, "
+                "and leaving them out favours short ones"
+            )
+        rows = rows.filter(~is_left_out)
+    if zeros := rows["reward"].null_count:
+        notes.append(f"{zeros:,} decisions have no reward, and count as earning 0.")
+    return _changed(rows, reward=rows["reward"].fill_null(0.0)), notes, no_verdict
+
+
+def _episode_numbers(rows: pa.Table) -> np.ndarray:
+    """Each row's episode, from 0. A decision without an id is one by itself, and an id whose
+    episode has ended begins another.
+    """
+    named = pc.dictionary_encode(rows["episode"].combine_chunks()).indices.fill_null(-1).to_numpy()
+    named = np.where(named < 0, len(rows) + np.arange(len(rows)), named)
+    order, episode = np.argsort(named, kind="stable"), np.empty(len(rows), np.int64)
+    ends = to_mask(pc.or_(*(rows[name] for name in END_FLAGS)))[order]
+    episode[order] = np.append(0, np.cumsum(ends[:-1] | (np.diff(named[order]) != 0)))
+    return episode
 
 
 def _with_episodes(rows: pa.Table) -> pa.Table:
-    """Numbers the steps of each episode. A decision without an episode is one by itself."""
+    """Numbers the episodes and their steps."""
     alone = pc.is_null(rows["episode"])
     if pc.all(alone).as_py():
-        return rows.drop_columns(["episode", *_END_FLAGS])
-    codes = pc.dictionary_encode(rows["episode"].combine_chunks()).indices.fill_null(-1)
-    episode = np.where(alone, len(rows) + np.arange(len(rows)), codes)
+        return rows.drop_columns(["episode", *END_FLAGS])
+    episode = _episode_numbers(rows)
     order, step = np.argsort(episode, kind="stable"), np.empty(len(rows), np.int64)
     step[order] = np.arange(len(rows)) - np.searchsorted(episode[order], episode[order])
-    columns = {"episode": episode, "step": step, "terminated": pc.or_(alone, rows["terminated"])}
+    return _changed(rows, episode=episode, step=step, terminated=pc.or_(alone, rows["terminated"]))
+
+
+def _without_outsize_lists(rows: pa.Table) -> tuple[pa.Table, list[str]]:
+    """A `Log` pads every list of candidates to the longest, so a rare long one must not stay.
+
+    Its decision is kept as one without a choice, which biases no estimate: every policy is then
+    taken to have done there what the logging policy did.
+    """
+    lengths = pc.list_value_length(rows[CANDIDATES]).to_numpy().astype(np.int64)
+    slots = min(max(_MAX_PADDING * lengths.sum(), _FEW_SLOTS), limits.MAX_CELLS)
+    is_long = lengths > (longest := min(slots // len(rows), limits.MAX_FEATURES))
+    if not is_long.any():
+        return rows, []
+    starts = lengths.cumsum() - lengths
+    chosen = pc.list_flatten(rows[CANDIDATES]).take(starts + rows["action"].to_numpy())
+    forced = {
+        CANDIDATES: pa.ListArray.from_arrays(np.arange(len(rows) + 1), chosen.combine_chunks()),
+        "action_mask": pa.repeat(pa.scalar([True]), len(rows)),
+        "action": 0,
+        "propensity": 1.0,
+    }
+    rows = _changed(rows, **{k: pc.if_else(is_long, forced[k], rows[k]) for k in forced})
+    return rows, [
+        f"{is_long.sum():,} decisions had over {longest:,} candidates, far more than the others. "
+        "They count as if only the chosen one had been on offer."
+    ]
+
+
+def _changed(rows: pa.Table, **columns: Any) -> pa.Table:
     return pa.table(dict(zip(rows.column_names, rows.columns, strict=True)) | columns)
 
 
@@ -264,4 +374,10 @@ def _widened(spaces: Spaces, slots: int) -> Spaces:
     parts[CANDIDATES] = gym.Box(-np.inf, np.inf, (slots, offered.shape[1]), np.float32)
     if spaces.mask_in_observation:
         parts["action_mask"] = gym.MultiBinary(slots)
-    return Spaces(gym.Dict(parts), gym.Discrete(slots), masked=True, encode=spaces.encode)
+    return Spaces(
+        gym.Dict(parts),
+        gym.Discrete(slots),
+        masked=True,
+        encode=spaces.encode,
+        precise=spaces.precise,
+    )

@@ -16,8 +16,7 @@ from starlette.routing import Route
 
 from tfrl.errors import StorageError, UsageError
 from tfrl.logs.decision_files import DecisionWriter
-from tfrl.server.payloads import parse_prediction, prediction_reply
-from tfrl.server.rewards import parse_rewards
+from tfrl.server.payloads import parse_prediction, parse_rewards, prediction_reply
 from tfrl.server.servable import Servable
 from tfrl.server.watcher import Watcher
 
@@ -63,9 +62,12 @@ class Service:
         self._servable(request)
         if self.log is None:
             raise HTTPException(404, "This server keeps no log. Start it with --log=FOLDER.")
-        records = parse_rewards(await self._body(request), self.log, self.max_batch)
-        self.log.write_rewards(records)
-        return _json({"recorded": len(records)})
+        reports = parse_rewards(await self._body(request), self.max_batch)
+        refused = self.log.write_rewards(reports)
+        reply: dict[str, Any] = {"recorded": len(reports) - len(refused)}
+        if refused:
+            reply["refused"] = [{"index": index, "error": why} for index, why in refused.items()]
+        return _json(reply) if reply["recorded"] else _json({"error": refused[0], **reply}, 400)
 
     async def _status(self, request: Request) -> Response:
         named = self._servable(request)
@@ -134,5 +136,5 @@ async def _error_reply(request: Request, error: Exception) -> Response:
         return _json({"error": str(error)}, 400)
     if isinstance(error, StorageError):
         _logger.error("%s", error)
-        return _json({"error": "The log could not be written, so nothing was recorded."}, 503)
+        return _json({"error": "The log could not be written. Send the request again."}, 503)
     return _json({"error": "The server failed. Its own output says why."}, 500)

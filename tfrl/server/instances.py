@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from tfrl.errors import UsageError
-from tfrl.logs.rows import request_reading
+from tfrl.logs.rows import all_or_none, log_schema, request_reading
 from tfrl.logs.schema import OTHER_CATEGORY, plain_name
 from tfrl.models.inputs import Arrays
 from tfrl.server.payloads import require_known
 from tfrl.serving import names
 from tfrl.serving.candidates import padded
 from tfrl.serving.interface import SpacesInterface
+from tfrl.serving.requests import LISTED, read_rows
 from tfrl.serving.tensors import TEXT, Spec, as_batch, as_text
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import CANDIDATES, MISSING
@@ -23,6 +24,9 @@ EPISODE = "episode_id"
 MAX_CANDIDATE_SLOTS = 100_000
 MAX_EPISODE_ID_LENGTH = 200
 
+# By the name of an input and an index into it.
+Texts = dict[tuple[str, tuple[int, ...]], str]
+
 
 @dataclasses.dataclass(frozen=True)
 class Instances:
@@ -31,13 +35,13 @@ class Instances:
     Attributes:
         arrays: The policy's inputs.
         episodes: Each instance's episode, or `None`.
-        unseen: The text of each category that the policy does not know, by the input's name and
-            the index into it. The next policy can learn it.
+        texts: The text of each category that the policy cannot name, because it is new or because
+            the export holds only its digest. The next policy learns it from the log.
     """
 
     arrays: Arrays
     episodes: list[str | None]
-    unseen: dict[tuple[str, tuple[int, ...]], str]
+    texts: Texts
 
 
 def tensors(instances: list[Any], specs: Mapping[str, Spec]) -> Arrays:
@@ -69,7 +73,7 @@ class InstanceReader:
             self.specs |= {name: Spec(TEXT, whole.shape[:-1]) for name in texts.values()}
             if numbers := len(self._matrices[matrix]) - len(texts):
                 self.specs[matrix] = dataclasses.replace(whole, shape=(*whole.shape[:-1], numbers))
-        features = {feature.name for feature in names.log_schema(interface.spaces).features}
+        features = {feature.name for feature in log_schema(interface.spaces).features}
         self._tensor_names = self.specs.keys() - {names.MASK, names.STATE} - features
         self._episode_fields = {*map(plain_name, episode_columns(interface.spaces))}
 
@@ -78,12 +82,12 @@ class InstanceReader:
         first = instances[0]
         is_named = self._interface.encoder and isinstance(first, dict)
         if is_named and all(isinstance(first[x], dict) for x in self._tensor_names & first.keys()):
-            arrays, unseen = self._from_features(instances)
+            arrays, texts = self._from_features(instances)
         else:
-            arrays, unseen = self._from_tensors(instances)
-        return Instances(arrays, episodes, unseen)
+            arrays, texts = self._from_tensors(instances)
+        return Instances(arrays, episodes, texts)
 
-    def _from_tensors(self, instances: list[Any]) -> tuple[Arrays, dict[Any, str]]:
+    def _from_tensors(self, instances: list[Any]) -> tuple[Arrays, Texts]:
         given, lengths = {}, None
         for name, column in _columns(instances, self.specs):
             spec = self.specs[name]
@@ -97,39 +101,47 @@ class InstanceReader:
             lengths = in_use
         if lengths is not None:
             given.setdefault(names.MASK, lengths)
-        unseen = {}
+        unnamed: Texts = {}
         for matrix, texts in self._texts.items():
             features = self._matrices[matrix]
-            joined = np.empty((*given[next(iter(texts.values()))].shape, len(features)), np.float32)
+            shape = (*given[next(iter(texts.values()))].shape, len(features))
+            joined = np.empty(shape, self._interface.specs[matrix].dtype)
             joined[..., [i for i in range(len(features)) if i not in texts]] = given.pop(matrix, 0)
             for index, name in texts.items():
                 for place, text in np.ndenumerate(given.pop(name)):
                     joined[(*place, index)] = code = features[index].code(text)
-                    if code == OTHER_CATEGORY:
-                        unseen[matrix, (*place, index)] = text
+                    if code == OTHER_CATEGORY or features[index].salt:
+                        unnamed[matrix, (*place, index)] = text.strip()
             given[matrix] = np.nan_to_num(joined, nan=MISSING)
-        return self._interface.completed(given), unseen
+        return self._interface.completed(given), unnamed
 
-    def _from_features(self, rows: list[Any]) -> tuple[Arrays, dict[Any, str]]:
-        interface = self._interface
-        extras = [names.MASK, *([names.STATE] if names.STATE in self.specs else [])]
-        extras += [CANDIDATES] if interface.offered else []
-        given = {name: _take_column(rows, name) for name in extras}
-        if offered := given.get(CANDIDATES):
-            _require_few_slots(CANDIDATES, offered)
-        arrays, _ = interface.arrays(rows, given.get(names.STATE), None, given[names.MASK], offered)
-        unseen = {}
-        for matrix, features in self._matrices.items():
-            for index, feature in enumerate(features):
-                if feature.categories is None:
-                    continue
-                for place in np.argwhere(arrays[matrix][..., index] == OTHER_CATEGORY).tolist():
-                    row = (
-                        rows[place[0]] if len(place) == 1 else given[CANDIDATES][place[0]][place[1]]
-                    )
-                    if text := next(_texts_named(row, plain_name(feature.name)), None):
-                        unseen[matrix, (*place, index)] = text
-        return arrays, unseen
+    def _from_features(self, instances: list[Any]) -> tuple[Arrays, Texts]:
+        interface, encoder, state = self._interface, self._interface.encoder, None
+        assert encoder is not None
+        if names.STATE in self.specs:
+            states = [x.pop(names.STATE, None) if isinstance(x, dict) else None for x in instances]
+            state = all_or_none(states, names.STATE)
+        requests = encoder.split(instances)
+        _require_few_slots(CANDIDATES, requests.candidates or [])
+        arrays = read_rows(interface, requests, state)
+        matrices = {name: (arrays[name], own) for name, own in self._matrices.items()}
+        if encoder.table is not None and LISTED in arrays:
+            described = encoder.schema.action_features or ()
+            matrices[LISTED] = encoder.table[arrays[LISTED]], described
+        texts: Texts = {}
+        for name, (codes, features) in matrices.items():
+            is_categorical = [x.categories is not None for x in features]
+            is_unnamed = ((codes == OTHER_CATEGORY) & is_categorical) | [
+                x.salt != "" for x in features
+            ]
+            for row, *slot in np.argwhere(is_unnamed.any(axis=-1)).tolist():
+                lists = requests.candidates or []
+                given = lists[row][slot[0] : slot[0] + 1] if slot else [requests.rows[row]]
+                if given and isinstance(given[0], dict):
+                    for index, text in encoder.texts(given[0], of_candidate=bool(slot)).items():
+                        if is_unnamed[(row, *slot, index)]:
+                            texts[name, (row, *slot, index)] = text
+        return arrays, texts
 
 
 def _columns(instances: list[Any], specs: Mapping[str, Spec]) -> Iterator[tuple[str, list[Any]]]:
@@ -174,14 +186,6 @@ def _take_episode(instance: Any, own_fields: Collection[str]) -> str | None:
     return str(episode)
 
 
-def _take_column(rows: list[Any], name: str) -> Any:
-    """Removes the key `name` from the rows. Returns its values, or `None` if no row had it."""
-    column = [row.pop(name, None) if isinstance(row, dict) else None for row in rows]
-    if None in column and any(value is not None for value in column):
-        raise UsageError(f"Instance {column.index(None) + 1} lacks {name}, which others have.")
-    return None if column[0] is None else column
-
-
 def _require_few_slots(name: str, lists: list[Any]) -> None:
     longest = max((len(items) for items in lists if isinstance(items, list)), default=0)
     if longest * len(lists) > MAX_CANDIDATE_SLOTS:
@@ -189,12 +193,3 @@ def _require_few_slots(name: str, lists: list[Any]) -> None:
             f"{name}: {len(lists):,} instances times the longest list, {longest:,}, is over the "
             f"limit of {MAX_CANDIDATE_SLOTS:,}."
         )
-
-
-def _texts_named(value: Any, wanted: str, path: str = "") -> Iterator[str]:
-    """The values in nested lists and maps whose keys, with or without the first, spell `wanted`."""
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _texts_named(item, wanted, f"{path}.{plain_name(str(key))}")
-    elif wanted in (path[1:], path[1:].partition(".")[2]):
-        yield str(value)

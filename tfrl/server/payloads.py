@@ -12,7 +12,7 @@ from tfrl.serving.names import DEFAULT
 from tfrl.serving.tensors import TEXT, Spec
 
 _TENSORFLOW_TYPES = {"float16": "HALF", "float32": "FLOAT", "float64": "DOUBLE"}
-_ESCAPED_SURROGATE, _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]"), re.compile(r"[\ud800-\udfff]")
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,23 +29,16 @@ def parse_object(body: bytes) -> dict[str, Any]:
         text = body.decode("utf-8-sig")
         parsed = json.loads(text)
         if _ESCAPED_SURROGATE.search(text):
-            _require_unicode(parsed, "")
-    except UsageError:
-        raise
+            # JSON can spell half of a surrogate pair, which neither a tensor nor the log can hold.
+            json.dumps(parsed, ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        before = error.object[max(error.start - 40, 0) : error.start]
+        raise UsageError(f"After {before!r} comes half of a surrogate pair, not text.") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"The body is not JSON: {error}.") from None
     if not isinstance(parsed, dict):
         raise UsageError("The body must be a JSON object.")
     return parsed
-
-
-def _require_unicode(value: Any, field: str) -> None:
-    """JSON can spell half of a surrogate pair, which neither a tensor nor the log can hold."""
-    if isinstance(value, str) and _SURROGATE.search(value):
-        raise UsageError(f"{field[1:100]!r} holds half of a surrogate pair, which is not text.")
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            _require_unicode(item, f"{field}.{key}")
 
 
 def require_known(given: Collection[str], known: Collection[str], what: str) -> None:
@@ -81,6 +74,16 @@ def parse_prediction(body: bytes, max_batch: int) -> Prediction:
         rows = [dict(zip(rows, row, strict=True)) for row in zip(*rows.values(), strict=True)]
     require_batch(field, rows, max_batch)
     return Prediction(signature_name or DEFAULT, rows, field == "inputs")
+
+
+def parse_rewards(body: bytes, max_batch: int) -> list[Any]:
+    """The entries of `{"rewards": [...]}`, or the body as the only one. They are not checked."""
+    request = parse_object(body)
+    if "rewards" not in request:
+        return [request]
+    require_known(request, ("rewards",), "field")
+    require_batch("rewards", request["rewards"], max_batch)
+    return list(request["rewards"])
 
 
 def prediction_reply(outputs: Arrays, is_columnar: bool) -> dict[str, Any]:

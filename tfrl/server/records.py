@@ -1,6 +1,5 @@
 """What the log keeps of each decision: the inputs as the policy saw them, and its choice."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +7,14 @@ import numpy as np
 
 from tfrl.errors import UsageError
 from tfrl.logs.decision_files import named_features
-from tfrl.logs.limits import check_size
+from tfrl.logs.limits import MAX_FEATURES, check_size
 from tfrl.logs.schema import Feature
 from tfrl.models.inputs import Arrays
-from tfrl.server.instances import Instances
+from tfrl.server.instances import MAX_CANDIDATE_SLOTS, Instances, Texts
 from tfrl.serving.interface import SpacesInterface
 from tfrl.serving.manifest import Manifest
 from tfrl.serving.names import MASK
+from tfrl.serving.requests import LISTED, ON_OFFER
 from tfrl.spaces.actions import box_scale
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import CANDIDATES, MISSING, candidates_leaf, state_leaves
@@ -38,21 +38,51 @@ def decision_records(
     features, action_features = named_features(spaces)
     leaves = state_leaves(spaces)
     state = np.hstack([arrays[leaf.name].reshape(len(given.episodes), -1) for leaf in leaves])
-    columns = {"observation": _rows(state, features, leaves[0].name, given.unseen)}
-    mask = interface.flat_mask(arrays) if spaces.is_discrete else None
-    if mask is not None:
-        columns[MASK] = mask.tolist()
-    if offered := candidates_leaf(spaces):
-        lists = _rows(arrays[offered.name], action_features, offered.name, given.unseen)
-        columns[CANDIDATES] = lists
-        if mask is not None:
-            # The empty slots at a list's end are padding.
-            ends = (mask.shape[1] - mask[:, ::-1].argmax(axis=1)).tolist()
-            for name in (CANDIDATES, MASK):
-                columns[name] = [row[:end] for row, end in zip(columns[name], ends, strict=True)]
+    columns = {"observation": _rows(state, features, leaves[0].name, given.texts)}
     columns |= _choice(spaces, outputs)
+    mask = interface.flat_mask(arrays) if spaces.is_discrete else None
+    table = interface.encoder.table if interface.encoder else None
+    first = 0 if LISTED in arrays else int(spaces.action_layout.leaves[0].start.min())
+    if offered := candidates_leaf(spaces):
+        columns |= _offer(arrays[offered.name], mask, action_features, offered.name, given.texts)
+    elif LISTED in arrays and table is not None:
+        listed = table[arrays[LISTED]]
+        columns |= _offer(listed, arrays[ON_OFFER], action_features, LISTED, given.texts)
+    elif table is not None:
+        whole = np.broadcast_to(table, (len(state), *table.shape))
+        columns |= _offer(whole, mask, action_features, LISTED, {})
+    elif mask is not None:
+        columns[MASK] = mask.tolist()
+    if CANDIDATES in columns and spaces.is_discrete:
+        columns["action"] = [action - first for action in columns["action"]]
     columns["episode"] = given.episodes
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _offer(
+    candidates: np.ndarray,
+    mask: np.ndarray | None,
+    features: tuple[Feature, ...],
+    name: str,
+    texts: Texts,
+) -> dict[str, list[Any]]:
+    """The lists of `candidates [B, K, G]` and their masks, without the padding at their ends."""
+    count, slots, _ = candidates.shape
+    if slots > MAX_FEATURES or count * slots > MAX_CANDIDATE_SLOTS:
+        raise UsageError(
+            f"The log takes up to {MAX_FEATURES:,} {CANDIDATES} in an instance and "
+            f"{MAX_CANDIDATE_SLOTS:,} in a request, got {count:,} times {slots:,}."
+        )
+    if features and (candidates <= MISSING / 2).all(axis=-1).any():
+        raise UsageError("A candidate has none of its features, so the log cannot hold it.")
+    lists = _rows(candidates, features, name, texts)
+    if mask is None:
+        return {CANDIDATES: lists}
+    ends = (slots - mask[:, ::-1].argmax(axis=1)).tolist()
+    return {
+        key: [row[:end] for row, end in zip(column, ends, strict=True)]
+        for key, column in ((CANDIDATES, lists), (MASK, mask.tolist()))
+    }
 
 
 def _choice(spaces: Spaces, outputs: Arrays) -> dict[str, list[Any]]:
@@ -70,9 +100,7 @@ def _choice(spaces: Spaces, outputs: Arrays) -> dict[str, list[Any]]:
     return {"action": action.tolist(), "log_prob": (outputs["log_prob"] - stretch).tolist()}
 
 
-def _rows(
-    matrix: np.ndarray, features: tuple[Feature, ...], name: str, unseen: Mapping[Any, str]
-) -> list[Any]:
+def _rows(matrix: np.ndarray, features: tuple[Feature, ...], name: str, texts: Texts) -> list[Any]:
     """`[..., F]` as lists of vectors, or of `{feature: value}`. `None` is a missing value."""
     numbers = matrix.astype(float)
     values = np.where(numbers > MISSING / 2, numbers, None)  # type: ignore[call-overload]
@@ -83,7 +111,7 @@ def _rows(
             for place, code in np.ndenumerate(values[..., index]):
                 if code is not None:
                     text = categories[int(code)] if 0 <= code < len(categories) else _OTHER
-                    values[(*place, index)] = unseen.get((name, (*place, index)), text)
+                    values[(*place, index)] = texts.get((name, (*place, index)), text)
     keys = [feature.name for feature in features]
     rows = [dict(zip(keys, row, strict=True)) for row in values.reshape(-1, len(keys)).tolist()]
     return list(np.array(rows, object).reshape(matrix.shape[:-1]).tolist())

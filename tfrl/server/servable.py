@@ -16,6 +16,7 @@ from tfrl.server.records import decision_records, require_loggable
 from tfrl.serving import names
 from tfrl.serving.interface import SpacesInterface
 from tfrl.serving.loading import load_export
+from tfrl.serving.manifest import describe_spaces
 from tfrl.serving.policy import Policy
 from tfrl.serving.runtimes import Program
 from tfrl.serving.tensors import Spec
@@ -42,6 +43,9 @@ class Servable:
         if self.manifest is None:
             return
         policy, samples = Policy.from_export(export), self.manifest["samples_by_default"]
+        # An export of tfrl 0.2 holds its vocabularies and paths in the clear.
+        assert policy.spaces is not None
+        self.manifest = self.manifest | describe_spaces(policy.spaces)
         # A LiteRT or ONNX file has one signature, and is served with those of its SavedModel.
         added = {names.SAMPLE, names.DETERMINISTIC} if samples else set()
         for name in (self.signatures.keys() | added) - {names.RANK}:
@@ -128,7 +132,10 @@ class _Deciding:
         pairs = zip(layout.leaves, layout.zeros(1), strict=True)
         masks = [leaf.name for leaf in self._interface.spaces.mask_leaves]
         masks += [own.mask.name for own in layout.sets if own.mask]
-        return self._interface.completed({x.name: zeros + (x.name in masks) for x, zeros in pairs})
+        arrays = {leaf.name: zeros + (leaf.name in masks) for leaf, zeros in pairs}
+        for leaf in (leaf for leaf in layout.leaves if leaf.is_box):
+            arrays[leaf.name] = arrays[leaf.name].clip(leaf.space.low, leaf.space.high)
+        return self._interface.completed(arrays)
 
 
 def _finite(outputs: Arrays) -> Arrays:

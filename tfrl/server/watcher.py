@@ -49,12 +49,12 @@ class Watcher:
                 return
             if stamp in self._failed:
                 continue
-            # A copy that is under way may load, and still lack its manifest.
+            # A copy that is under way is not worth loading, nor a warning.
             is_settled, self._last_seen = stamp == self._last_seen, stamp
             if self.loaded and not is_settled:
                 return
             try:
-                servable = Servable(path, self._log, self._seed)
+                servable = self._load(path)
             except TfrlError as error:
                 self._failed[stamp] = error
                 if self.loaded or len(find_exports(self._path)) > 1:
@@ -64,6 +64,13 @@ class Watcher:
             older = [other for other in self.loaded if other.version < servable.version]
             self.loaded, self._current = (servable, *older[:1]), stamp
             return
+
+    def _load(self, path: Path) -> Servable:
+        servable = Servable(path, self._log, self._seed)
+        # A LiteRT file that is cut just before its manifest is a sound model.
+        if self.loaded and self.loaded[0].manifest and not servable.manifest:
+            raise StorageError("It has no manifest, so it may be a copy that is not finished.")
+        return servable
 
     def _announce(self, new: Servable) -> None:
         if not self.loaded:

@@ -13,7 +13,7 @@ from tfrl.serving.tensors import TEXT, Spec, as_batch, as_text
 from tfrl.spaces.layout import Leaf
 
 # The score of a forbidden action, as in `tfrl.ops.distributions`.
-_MASKED = np.float32(-1e30)
+MASKED = np.float32(-1e30)
 
 
 def padded(name: str, lists: Sequence[Any], spec: Spec) -> tuple[np.ndarray, np.ndarray]:
@@ -61,7 +61,7 @@ def best_of_any_number(run: Runner, arrays: Arrays, offered: Leaf, first_action:
     action = source[row, group * slots + choices[row, group] - first_action] + first_action
     best = {"action": action.astype(choices.dtype), "value": values[row, group]}
     if "scores" in outputs:
-        best["scores"] = np.where(mask, outputs["scores"].reshape(rows, -1)[:, :count], _MASKED)
+        best["scores"] = np.where(mask, outputs["scores"].reshape(rows, -1)[:, :count], MASKED)
     return best
 
 

@@ -1,11 +1,14 @@
-"""Compares an export, as its own runtime runs it, with the live model."""
+"""Finds out whether a runtime can run an export, and gives what the live model gives."""
 
-from collections.abc import Callable
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import tensorflow as tf
 
-from tfrl.errors import StorageError, UsageError
+from tfrl.console import silenced
+from tfrl.errors import StorageError, TfrlError, UsageError
 from tfrl.models.base import Tensors
 from tfrl.models.inputs import Arrays
 from tfrl.ops.distributions import MASKED
@@ -15,6 +18,28 @@ _RELATIVE, _ABSOLUTE = 1e-4, 1e-5
 CHECKED_ROWS = 64
 # These belong to the chosen action, so they move with it when rounding breaks a near tie.
 _FOLLOW_THE_CHOICE = ("log_prob", "propensity", "probabilities")
+_LONGEST_REASON = 300
+
+
+@contextlib.contextmanager
+def converting(runtime: str) -> Iterator[None]:
+    """Turns a failure to convert or to run a model in `runtime` into a `UsageError`."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with silenced():
+            yield
+    except (TfrlError, OSError):
+        raise
+    except Exception as error:
+        text = str(error).strip()
+        # LiteRT puts a source location before the cause, and a stack trace after it.
+        reason = (text.partition("error: ")[2] or text).partition("\n")[0][:_LONGEST_REASON]
+        raise UsageError(
+            f"{runtime} cannot run this model, so export it as a saved_model. Reason: {reason}"
+        ) from error
+    finally:
+        logging.disable(previous)
 
 
 def check_export(live: Callable[[Tensors], Tensors], batch: Arrays, run: Runner) -> None:

@@ -1,6 +1,6 @@
 """What the manifest says about a policy."""
 
-import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from tfrl.errors import UsageError
@@ -8,8 +8,8 @@ from tfrl.models.base import Model
 from tfrl.models.parametric import ParametricQModel
 from tfrl.models.q import QModel
 from tfrl.origins import origin_of
-from tfrl.serving.manifest import Manifest
-from tfrl.serving.names import action_names, log_schema
+from tfrl.serving.manifest import Manifest, describe_spaces
+from tfrl.serving.names import action_names
 from tfrl.serving.signature import Signature
 from tfrl.serving.tf_runtime import function_specs
 from tfrl.spaces.features import candidates_leaf
@@ -27,22 +27,23 @@ def model_and_origin(agent: Any) -> tuple[Model, dict[str, Any] | None]:
     return agent.model, origin_of(agent)
 
 
-def describe_policy(signature: Signature, *, samples_by_default: bool) -> Manifest:
+def describe_policy(
+    signature: Signature, origin: Mapping[str, Any] | None, *, samples_by_default: bool
+) -> Manifest:
     """The features in their order, the actions, how it samples, and the spaces."""
     model, epsilon = signature.model, signature.epsilon
-    spaces, schema = model.spaces, log_schema(model.spaces)
+    spaces = model.spaces
     if epsilon is None and isinstance(model, QModel):
         epsilon = float(str(model.epsilon.numpy()))  # 0.05, not its float32 neighbour in full.
     return {
-        "features": [dataclasses.asdict(feature) for feature in schema.features],
-        "action_features": [dataclasses.asdict(x) for x in schema.action_features or ()],
+        **describe_spaces(spaces),
+        "kept_bounds": list((origin or {}).get("kept_bounds", ())),
         "action_names": action_names(spaces),
         "samples_by_default": samples_by_default,
         "epsilon": epsilon,
         "noise": {"uniform": signature.noise.uniform, "normal": signature.noise.normal},
         "state_size": model.state_size,
         "ranks_candidates": isinstance(model, ParametricQModel) and bool(candidates_leaf(spaces)),
-        "spaces": spaces.to_dict(),
     }
 
 

@@ -10,8 +10,7 @@ from tfrl.models.base import Tensors
 from tfrl.models.inputs import Arrays
 from tfrl.programs.tracing import with_values
 from tfrl.serving import litert
-from tfrl.serving.check import check_export
-from tfrl.serving.conversion import converting
+from tfrl.serving.check import check_export, converting
 from tfrl.serving.describe import describe_policy, model_and_origin
 from tfrl.serving.manifest import new_manifest
 from tfrl.serving.precision import in_float32
@@ -33,7 +32,7 @@ class FrozenModel:
             model, unsupported=litert.UNSUPPORTED, epsilon=epsilon, masked=self.takes_mask
         )
         self._weights = [weight.numpy() for weight in model.weights]
-        policy = describe_policy(self._signature, samples_by_default=False)
+        policy = describe_policy(self._signature, origin, samples_by_default=False)
         self.manifest = new_manifest("policy", "agent", 1, origin) | policy
 
     def best(self, arrays: Arrays) -> Arrays:

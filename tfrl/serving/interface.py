@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tfrl.errors import UsageError, suggest
-from tfrl.logs.rows import RowEncoder
+from tfrl.logs.rows import RowEncoder, log_schema
 from tfrl.models.inputs import Arrays
 from tfrl.serving.candidates import padded
-from tfrl.serving.names import MASK, STATE, fitted_inputs, log_schema
+from tfrl.serving.names import MASK, STATE, fitted_inputs
 from tfrl.serving.runtimes import Program
 from tfrl.serving.tensors import Spec, as_batch, common_rows
 from tfrl.spaces.actions import flatten_mask, mask_leaves_no_action, require_item_to_choose

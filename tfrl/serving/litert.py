@@ -6,8 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.serving.check import CHECKED_ROWS, check_export
-from tfrl.serving.conversion import converting
+from tfrl.serving.check import CHECKED_ROWS, check_export, converting
 from tfrl.serving.describe import describe_function
 from tfrl.serving.manifest import MANIFEST_FILE, Manifest, manifest_text
 from tfrl.serving.names import DEFAULT

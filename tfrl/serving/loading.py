@@ -80,6 +80,8 @@ def _load_folder(path: Path) -> Export:
     from tfrl.serving.tf_runtime import function_program, load_saved_model
 
     loaded = load_saved_model(path)
+    if hasattr(loaded, EXPLORE) and manifest is None:
+        raise StorageError(f"{path} is incomplete: it lacks {SAVED_MODEL_MANIFEST}.")
     version = int(path.name) if path.name.isdecimal() else manifest["version"] if manifest else 1
     signatures = {name: function_program(x, loaded) for name, x in loaded.signatures.items()}
     if manifest:

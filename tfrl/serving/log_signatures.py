@@ -1,23 +1,29 @@
 """What a SavedModel gains from a log: categories as text, actions by name, and ranking."""
 
 import functools
+import secrets
+import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfrl.logs.schema import Feature
+from tfrl.logs.rows import log_schema
+from tfrl.logs.schema import OTHER_CATEGORY, Feature, plain_text
 from tfrl.models.base import Tensors
 from tfrl.models.parametric import ParametricQModel
 from tfrl.ops.distributions import apply_mask
 from tfrl.serving import names
-from tfrl.serving.categories import category_codes
 from tfrl.serving.signature import Signature, trace
-from tfrl.spaces.features import candidates_leaf, state_leaves
+from tfrl.spaces.features import MISSING, candidates_leaf, state_leaves
 
 Specs = Mapping[str, tf.TensorSpec]
 Function = Callable[[Tensors], Tensors]
+# No character beyond this has a letter case or a compatibility form.
+_LAST_FOLDED = 0x2FFFF
+# What `str.strip` removes.
+_OUTER_SPACE = r"^[\pZ\t-\r\x1c-\x1f\x85]+|[\pZ\t-\r\x1c-\x1f\x85]+$"
 
 
 def trace_signatures(signature: Signature, functions: Mapping[str, Function]) -> dict[str, Any]:
@@ -39,7 +45,7 @@ def trace_signatures(signature: Signature, functions: Mapping[str, Function]) ->
     if action_names is not None or names.text_inputs(matrices, specs):
         signatures[names.CODED] = trace(functions[names.DEFAULT], specs)
     if isinstance(model, ParametricQModel):
-        described = names.log_schema(model.spaces).action_features or ()
+        described = log_schema(model.spaces).action_features or ()
         signatures[names.RANK] = _trace_from_text(
             functools.partial(_rank, model),
             _rank_specs(model),
@@ -90,10 +96,58 @@ def _trace_from_text(
         for name, texts in text_names.items():
             numbers = iter(tf.unstack(given[name], axis=-1) if name in given else ())
             columns = [
-                category_codes(given[texts[index]], feature) if index in texts else next(numbers)
+                _category_codes(given[texts[index]], feature) if index in texts else next(numbers)
                 for index, feature in enumerate(matrices[name])
             ]
             given[name] = tf.stack([tf.cast(column, specs[name].dtype) for column in columns], -1)
         return function(given)
 
     return trace(from_text, inputs)
+
+
+def _category_codes(text: tf.Tensor, feature: Feature) -> tf.Tensor:
+    """`Feature.code` of each text, with `MISSING` for empty text."""
+    text = tf.strings.regex_replace(text, _OUTER_SPACE, "")
+    codes = _look_up(text, feature.codes())
+    if not feature.exact:
+        categories = enumerate(feature.categories or ())
+        folded = {"".join(map(_folded, category)): code for code, category in categories}
+        in_any_case = _look_up(_fold(text, set("".join(folded))), folded)
+        codes = tf.where(codes == OTHER_CATEGORY, in_any_case, codes)
+    return tf.where(text == "", MISSING, codes)
+
+
+def _look_up(text: tf.Tensor, codes: dict[str, int]) -> tf.Tensor:
+    """Compares keyed hashes, so that the graph holds no category's text."""
+    key = [secrets.randbits(62) for _ in range(2)]
+    hashed = functools.partial(tf.strings.to_hash_bucket_strong, num_buckets=2**62, key=key)
+    with tf.init_scope():
+        known = hashed(tf.constant(list(codes), tf.string)).numpy()
+    same = tf.equal(hashed(text)[..., None], known)
+    return tf.reduce_max(
+        tf.where(same, np.array([*codes.values()], np.float32), OTHER_CATEGORY), -1
+    )
+
+
+def _fold(text: tf.Tensor, alphabet: set[str]) -> tf.Tensor:
+    """`_folded` for each character that folds into `alphabet`. No other can help a match."""
+    table = {point: to for point, to in _foldings().items() if alphabet.issuperset(to)}
+    points, folded = tf.constant([*table, -1]), tf.constant([*table.values(), ""])
+    flat = tf.reshape(text, [-1])
+    given = tf.strings.unicode_decode(flat, "UTF-8")
+    row = tf.searchsorted(points[:-1], given.values)
+    unchanged = tf.strings.unicode_split(flat, "UTF-8").values
+    characters = tf.where(tf.gather(points, row) == given.values, tf.gather(folded, row), unchanged)
+    joined = tf.strings.unsorted_segment_join(characters, given.value_rowids(), tf.size(flat))
+    return tf.ensure_shape(tf.reshape(joined, tf.shape(text)), text.shape)
+
+
+def _folded(character: str) -> str:
+    # Decomposed, so that an accent matches whether or not it is a character of its own.
+    return unicodedata.normalize("NFKD", plain_text(character))
+
+
+@functools.cache
+def _foldings() -> dict[int, str]:
+    pairs = ((point, _folded(chr(point))) for point in range(_LAST_FOLDED + 1))
+    return {point: folded for point, folded in pairs if folded != chr(point)}

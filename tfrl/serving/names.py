@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from tfrl.logs.schema import Feature, Schema
+from tfrl.logs.rows import log_schema
+from tfrl.logs.schema import Feature
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import candidates_leaf, state_leaves, state_preprocessing
 
@@ -17,11 +18,6 @@ EXPLORE = "explore"
 # Marks the outputs of a sampling export that hold the deterministic action.
 BEST = "best_"
 MASK, STATE = "action_mask", "state"
-
-
-def log_schema(spaces: Spaces) -> Schema:
-    """The features and actions of the log that a policy learned from; empty without a log."""
-    return Schema.from_dict(spaces.features["schema"]) if spaces.features else Schema(features=())
 
 
 def feature_matrices(spaces: Spaces) -> dict[str, tuple[Feature, ...]]:

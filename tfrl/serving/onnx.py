@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from tfrl.errors import import_extra
 from tfrl.ops.precision import float64_subtraction
-from tfrl.serving.check import CHECKED_ROWS, check_export
-from tfrl.serving.conversion import converting
+from tfrl.programs.conversion import to_onnx
+from tfrl.serving.check import CHECKED_ROWS, check_export, converting
 from tfrl.serving.describe import describe_function
 from tfrl.serving.manifest import MANIFEST_KEY, Manifest, manifest_text
 from tfrl.serving.names import DEFAULT, fitted_inputs
@@ -21,7 +21,8 @@ _OPSET = 17
 
 def write(signature: Signature, manifest: Manifest, path: Path) -> None:
     """Converts the policy into the file `path`, and checks it in ONNX Runtime."""
-    tf2onnx, _ = (import_extra(name, "onnx") for name in ("tf2onnx", "onnxruntime"))
+    for name in ("tf2onnx", "onnxruntime"):
+        import_extra(name, "onnx")
     samples = manifest["samples_by_default"]
     function = signature.explore if samples else signature.best
     specs = signature.specs(noise=samples)
@@ -39,23 +40,12 @@ def write(signature: Signature, manifest: Manifest, path: Path) -> None:
             return function(inputs)
 
     with converting("ONNX"):
-        proto = _convert(tf2onnx, by_position.get_concrete_function(*specs.values()), list(specs))
+        proto = to_onnx(by_position.get_concrete_function(*specs.values()), list(specs), _OPSET)
         _replace_erfc(proto.graph)
         proto.metadata_props.add(key=MANIFEST_KEY, value=manifest_text(manifest))
         path.write_bytes(proto.SerializeToString())
         program, _ = load_onnx(path.read_bytes())
         check_export(function, signature.example(CHECKED_ROWS, noise=samples), program.run)
-
-
-def _convert(tf2onnx: Any, traced: Any, names: list[str]) -> Any:
-    """tf2onnx's own `from_function` takes a tensor that a layer holds for one more input."""
-    inputs = {tensor.name: name for name, tensor in zip(names, traced.inputs, strict=False)}
-    outputs = {tensor.name: name for name, tensor in traced.structured_outputs.items()}
-    ends = list(inputs), [tensor.name for tensor in traced.outputs]
-    with tf.device("CPU:0"):
-        graph = tf2onnx.tf_loader.from_function(traced, *ends)
-    options = {"opset": _OPSET, "tensors_to_rename": inputs | outputs}
-    return tf2onnx.convert.from_graph_def(graph, traced.name, *ends, **options)[0]
 
 
 def _replace_erfc(graph: Any) -> None:

@@ -1,5 +1,6 @@
 """`tfrl.Policy`: a frozen policy, from an export or from an agent. No TensorFlow."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from tfrl.serving.candidates import best_of_any_number, explored
 from tfrl.serving.interface import Interface, SpacesInterface
 from tfrl.serving.loading import Export, find_exports, load_export
 from tfrl.serving.manifest import Manifest
+from tfrl.serving.requests import as_listed, read_request
 from tfrl.serving.runtimes import Runner
 from tfrl.spaces.description import Spaces
 
@@ -48,6 +50,10 @@ class Policy:
         self._quick, self._full = quick, full
         self._noise = NoiseSpec(**manifest["noise"]) if manifest else NoiseSpec()
         self._offered = getattr(interface, "offered", None)
+        self._first_action = (
+            int(self.spaces.action_layout.leaves[0].start.min()) if self.spaces else 0
+        )
+        self._bounds = _kept_bounds(self.spaces, (manifest or {}).get("kept_bounds", ()))
         self._rng = np.random.default_rng()
 
     @classmethod
@@ -104,7 +110,7 @@ class Policy:
                 "This policy has a memory. Call policy.step(obs, state=...), and pass the state "
                 "that it returns to the next call."
             )
-        arrays, is_single = self.interface.arrays(obs, None, None, action_mask, None)
+        arrays, is_single = read_request(self.interface, obs, None, None, action_mask, None)
         outputs, row = self._run(self._quick, arrays, deterministic), 0 if is_single else ...
         return self.interface.action(outputs, row), outputs["value"][row]
 
@@ -126,12 +132,13 @@ class Policy:
             state: The one that the last step returned; `None` at an episode's start.
             episode_start: Clears the state of these rows of a batch.
             action_mask: True for each allowed action.
-            candidates: For `parametric_dqn`, any number of feature vectors or `{feature: value}`.
+            candidates: What is on offer, as the policy's log listed it: names, feature vectors or
+                `{feature: value}`. For candidates with features, the action is a position here.
             deterministic: By default, a policy samples if it can. An export's `log_prob` is 0 for
                 a deterministic action, which is certain.
         """
-        arrays, is_single = self.interface.arrays(
-            obs, state, episode_start, action_mask, candidates
+        arrays, is_single = read_request(
+            self.interface, obs, state, episode_start, action_mask, candidates
         )
         outputs, row = self._run(self._quick, arrays, deterministic), 0 if is_single else ...
         value = outputs["value"]
@@ -152,7 +159,7 @@ class Policy:
         deterministic: bool | None = None,
     ) -> dict[str, Any]:
         """Every output by its name, such as `action_name`, `scores` and `propensity`."""
-        arrays, is_single = self.interface.arrays(obs, state, None, action_mask, candidates)
+        arrays, is_single = read_request(self.interface, obs, state, None, action_mask, candidates)
         outputs = self.run(arrays, deterministic)
         return {name: array[0] if is_single else array for name, array in outputs.items()}
 
@@ -169,16 +176,35 @@ class Policy:
             raise UsageError(
                 "This export cannot sample. Pass deterministic=True, or export again with --sample."
             )
+        for name, low, high in self._bounds:
+            if (outside := (arrays[name] < low) | (arrays[name] > high)).any():
+                place = tuple(np.argwhere(outside)[0])
+                raise UsageError(
+                    f"{name} holds {arrays[name][place]}, outside its bounds of {low[place[1:]]} "
+                    f"to {high[place[1:]]}, which held throughout training. If it is a true "
+                    "reading, clip it."
+                )
+        first = self._first_action
         if self._offered:
-            assert self.spaces and self.manifest
-            mask, first = arrays[names.MASK], int(self.spaces.action_layout.leaves[0].start)
+            assert self.manifest
+            mask = arrays[names.MASK]
             best = best_of_any_number(runners.best, arrays, self._offered, first)
             return (
                 explored(best, mask, self.manifest["epsilon"], first, self._rng) if draw else best
             )
         if draw is None:
-            return runners.best(arrays)
-        return draw(arrays | self._noise.draw(self._rng, len(next(iter(arrays.values())))))
+            return as_listed(runners.best(arrays), arrays, first)
+        noise = self._noise.draw(self._rng, len(next(iter(arrays.values()))))
+        return as_listed(draw(arrays | noise), arrays, first)
+
+
+def _kept_bounds(spaces: Spaces | None, kept: Collection[str]) -> list[tuple[str, Any, Any]]:
+    """The name, lowest values and highest values of each leaf among `kept` that has any bound."""
+    return [
+        (leaf.name, leaf.space.low, leaf.space.high)
+        for leaf in (spaces.observation_layout.leaves if spaces else ())
+        if leaf.name in kept and (leaf.space.bounded_below | leaf.space.bounded_above).any()
+    ]
 
 
 def _interface(manifest: Manifest, *, masked: bool) -> SpacesInterface:

@@ -102,6 +102,8 @@ def _onnx_dtype(name: str) -> np.dtype[Any]:
 
 def _appended_manifest(content: bytes) -> str | None:
     if not zipfile.is_zipfile(io.BytesIO(content)):
+        if MANIFEST_FILE.encode() in content:
+            raise ValueError("its end is cut off.")
         return None
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         return archive.read(MANIFEST_FILE).decode() if MANIFEST_FILE in archive.namelist() else None

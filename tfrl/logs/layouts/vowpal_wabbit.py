@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from tfrl.errors import UsageError
-from tfrl.logs import limits
+from tfrl.logs import dsjson, limits
 from tfrl.logs.columns import Roles
 from tfrl.logs.json_table import load_lines
 from tfrl.logs.table import Locator, Table, to_table
@@ -64,7 +64,7 @@ def read_events(source: str, text: bytes, locate: Locator) -> Table:
     }
     categorical = sorted({name for name, value in texts if _NUMERIC_TEXT.match(value)})
     table = to_table(rows, locate_row)
-    return Table(source, table, locate_row, tuple(notes), tuple(categorical))
+    return Table(source, table, locate_row, tuple(notes), tuple(categorical), layout=dsjson.LAYOUT)
 
 
 def _row(event: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
@@ -72,34 +72,12 @@ def _row(event: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
     number = event["_label_action"] if "_label_action" in event else event.get("a", [None])[0]
     if "_multi" in context:
         action = event["_labelindex"] if "_labelindex" in event else number - 1
-        candidates: list[Any] = [
-            _features(candidate) or {"name": str(candidate.get("_tag", position + 1))}
-            for position, candidate in enumerate(context["_multi"])
-        ]
     else:
-        action, candidates = int(number), sorted(event.get("a", ()))
+        action = int(number)
     return {
-        "context": _features(context),
-        "candidates": candidates,
+        "context": dsjson.features(context),
+        "candidates": dsjson.candidates(event, context),
         "action": action,
         "propensity": event.get("_label_probability", event.get("p", [None])[0]),
         "reward": 0.0 - float(event["_label_cost"]),
     }
-
-
-def _features(namespace: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Features by their dotted names. A key that starts with "_" is none, except for `_text`."""
-    features: dict[str, Any] = {}
-    for key, value in namespace.items():
-        name = prefix + key
-        if key == "_text":
-            features |= {f"{name}.{word}": 1 for word in value.split()}
-        elif key.startswith("_") or value is None:
-            continue
-        elif isinstance(value, dict | list):
-            for position, item in enumerate(value if isinstance(value, list) else [value]):
-                named = {item: 1} if isinstance(item, str) else {str(position): item}
-                features |= _features(item if isinstance(item, dict) else named, f"{name}.")
-        else:
-            features[name] = 1 if value == "" else int(value) if isinstance(value, bool) else value
-    return features
