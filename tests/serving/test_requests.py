@@ -102,6 +102,12 @@ def test_a_logs_own_rows_are_requests_for_the_inputs_of_training(
             np.testing.assert_array_equal(arrays[name], array)
 
 
+def test_events_that_were_dropped_at_different_rates_give_no_verdict(tmp_path):
+    events = [event(np.random.default_rng(0), False) | {"pdrop": rate} for rate in (0.5, 0.5, 0.9)]
+    assert read(tmp_path, events[:2]).no_verdict is None
+    assert "pdrop" in read(tmp_path, events).no_verdict
+
+
 def test_candidates_that_never_change_are_answered_by_position(tmp_path):
     rows = [{"hour": i, "candidates": ITEMS, "action": i % 3, "reward": 0} for i in range(6)]
     # Its Q is highest for the first item.

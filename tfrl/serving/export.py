@@ -41,6 +41,7 @@ def export_model(
     for other, suffix in SUFFIXES.items():
         if out.suffix == suffix and other != format:
             raise UsageError(f"{out} names a {suffix} file: set format={other}, not {format}.")
+    model.spaces.require_exportable()
     model.initialize()
     unsupported = litert.UNSUPPORTED if format == "litert" else ()
     signature = Signature(model, unsupported=unsupported, epsilon=epsilon)

@@ -1,7 +1,6 @@
 """Reads the contextual bandit events of Vowpal Wabbit's DSJSON, as Azure Personalizer writes."""
 
 import collections
-import logging
 import re
 from typing import Any
 
@@ -13,7 +12,6 @@ from tfrl.logs.table import Locator, Table, to_table
 
 _EVENT = re.compile(rb'(?i)"(_label_cost|_label_ca|_outcomes)"\s*:')
 _NUMERIC_TEXT = re.compile(r"(?i)\W*\d|(true|false|yes|no|none)$")
-_log = logging.getLogger("tfrl")
 
 
 def holds_events(start: bytes, spec: Roles) -> bool:
@@ -53,9 +51,10 @@ def read_events(source: str, text: bytes, locate: Locator) -> Table:
 
     notes = [f"Dropped {count:,} lines {why}." for why, count in dropped.items()]
     notes.append("Read Vowpal Wabbit's events: the reward is minus the cost.")
+    no_verdict = None
     if len(drop_rates) > 1:
-        notes.append("Events were dropped at different rates (pdrop), but all count alike here.")
-        _log.warning("%s: %s That biases every estimate.", source, notes[-1])
+        no_verdict = "events were dropped at different rates (pdrop), which biases every estimate"
+        notes.append(f"It gives no verdict: {no_verdict}.")
     described = (
         f for row in rows for f in (row["context"], *row["candidates"]) if isinstance(f, dict)
     )
@@ -64,7 +63,15 @@ def read_events(source: str, text: bytes, locate: Locator) -> Table:
     }
     categorical = sorted({name for name, value in texts if _NUMERIC_TEXT.match(value)})
     table = to_table(rows, locate_row)
-    return Table(source, table, locate_row, tuple(notes), tuple(categorical), layout=dsjson.LAYOUT)
+    return Table(
+        source,
+        table,
+        locate_row,
+        tuple(notes),
+        tuple(categorical),
+        no_verdict=no_verdict,
+        layout=dsjson.LAYOUT,
+    )
 
 
 def _row(event: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
