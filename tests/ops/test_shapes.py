@@ -12,7 +12,7 @@ import tensorflow as tf
 
 import tfrl
 from tfrl import ops
-from tfrl.ops import control, distributions, losses, moments, returns, trust_region
+from tfrl.ops import control, distributions, losses, moments, precision, returns, trust_region
 
 STEPS, SAMPLES, ACTIONS = np.ones((4, 4), np.float32), np.ones(4, np.float32), np.ones(4, np.int32)
 SEED = np.array([1, 2])
@@ -54,7 +54,12 @@ CALLS = {
     control.minibatch_indices: (4, 2, SEED),
     control.open_uniform: ([3], SEED),
 }
-TAKE_ANY_SHAPE = {losses.approximate_kl, trust_region.flatten, control.dense_gradients}
+TAKE_ANY_SHAPE = {
+    losses.approximate_kl,
+    trust_region.flatten,
+    control.dense_gradients,
+    precision.difference,
+}
 
 
 def tensors(arguments):
