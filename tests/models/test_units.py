@@ -71,6 +71,16 @@ def test_a_networks_inputs_are_the_same_in_any_unit(inputs, seed):
     np.testing.assert_allclose(inputs(in_other_units(rng, values)), expected, atol=5e-3)
 
 
+def test_the_first_batch_replaces_the_guess_from_first_observations():
+    encoder, first = ObservationEncoder(plain(2)), np.float32([[999, 21], [1001, 21]])
+    encoder.await_statistics()
+    encoder.guess_statistics({"observation": first})
+    np.testing.assert_allclose(encoder(first), [[-0.1, 0], [0.1, 0]], atol=1e-6)
+    encoder.update(batch := np.float32([[0, 21], [4, 21]]), np.ones(2, np.float32))
+    encoder.guess_statistics({"observation": first})
+    np.testing.assert_allclose(encoder(batch), [[-1, 0], [1, 0]], atol=1e-6)
+
+
 def test_a_feature_is_ignored_until_it_varies():
     encoder, ones = ObservationEncoder(plain(2)), np.ones(3, np.float32)
     for _ in range(3):

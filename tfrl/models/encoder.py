@@ -19,6 +19,10 @@ from tfrl.spaces.leaf import NO_BOUND, Leaf, key_of
 from tfrl.spaces.sets import EDGES, ITEMS, MASK, ItemSet
 
 _MAX_QUIET_ONE_HOT = 2000
+# Episodes often start close together, and then spread about this many times as far.
+_EPISODE_SPREAD = 10
+# A number of samples that any real one outweighs entirely.
+_NO_WEIGHT = 1e-30
 
 
 class ObservationEncoder:
@@ -99,6 +103,20 @@ class ObservationEncoder:
         for normalizer in self.normalizers.values():
             if not normalizer.samples_seen:
                 normalizer.variance.assign(tf.zeros_like(normalizer.variance))
+
+    def guess_statistics(self, first: Mapping[str, np.ndarray]) -> None:
+        """Has the normalisers that await statistics go by the environments' `first` observations.
+
+        The first update then learns from more than constants. Its batch replaces the guess.
+        """
+        for leaf in self.layout.leaves:
+            normalizer = self.normalizers.get(leaf.name)
+            if normalizer is None or normalizer.samples_seen or normalizer.variance.numpy().any():
+                continue
+            every = np.ones(len(first[leaf.name]), np.float32)
+            normalizer.update(*self._samples(leaf, first, every))
+            normalizer.variance.assign(normalizer.variance * _EPISODE_SPREAD**2)
+            normalizer.count.assign(-_NO_WEIGHT)
 
     def _samples(self, leaf: Leaf, arrays: Mapping[str, Any], weight: Any) -> tuple[Any, Any]:
         """What a leaf's normaliser learns from: rows, and their weights, which are 0 for padding.

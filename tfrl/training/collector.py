@@ -75,6 +75,13 @@ def prepare_online(agent: Agent[Any, Any], num_envs: int) -> None:
     agent.prepare(num_envs)
 
 
+def guess_statistics(agent: Agent[Any, Any], envs: Envs) -> None:
+    """Scales the first batch of a new agent by the observations that `envs` start from."""
+    names = envs.spaces.observation_layout.names
+    if agent.config.normalize_observations:
+        agent.model.encoder.guess_statistics(dict(zip(names, envs.arrays.observation, strict=True)))
+
+
 def rollout_spec(agent: Agent[Any, Any], num_envs: int) -> RolloutSpec:
     """For an agent that learns from `num_envs` environments in all."""
     length = agent.rollout_length(num_envs)
@@ -117,6 +124,7 @@ class EnvCollector(Collector):
         self._weights: list[np.ndarray] | None = None
         self._rng = np.random.default_rng([agent.seed, 1, 1])
         self._rollouts = Rollouts(envs, spec, self._rng, environment_seed(agent.seed), agent.steps)
+        guess_statistics(agent, envs)
 
     def collect(self) -> Batch:
         self.actor.sync(self._weights)

@@ -12,7 +12,7 @@ from tfrl.errors import EnvError, UsageError
 from tfrl.ops.control import scan
 from tfrl.ops.trust_region import flatten
 from tfrl.spaces.batch import Batch
-from tfrl.training.collector import Collector, prepare_online
+from tfrl.training.collector import Collector, guess_statistics, prepare_online
 from tfrl.training.episodes import EpisodeCounter
 from tfrl.training.graph_rollout import GraphRollout
 from tfrl.training.rollouts import environment_seed
@@ -36,6 +36,7 @@ class GraphCollector(Collector):
         prepare_online(agent, envs.num_envs)
         self._agent, self.envs, self.num_envs = agent, envs, envs.num_envs
         self._rollout = GraphRollout(agent, envs, environment_seed(agent.seed))
+        guess_statistics(agent, envs)
         self.steps_per_batch = self._rollout.length * envs.num_envs
         self.max_updates = max(1, min(_MAX_UPDATES, _MAX_STEPS // self.steps_per_batch))
         self._collect = agent.compiler.compile(self._batch)
