@@ -36,6 +36,16 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
 
 def read_text(path: Path, encoding: str | None, max_line: int = MAX_LINE_BYTES) -> bytes:
     """The file as UTF-8. Reading stops at the first line of more than `max_line` bytes."""
+    text = decode(_read_bytes(path, max_line), str(path), encoding).encode()
+    text = text if b"\n" in text else text.replace(b"\r", b"\n")
+    if (zero := text.find(b"\0")) >= 0:
+        if row := text.count(b"\n", 0, zero):
+            raise UsageError(f"{path}, row {row + 1} holds a NUL character (byte 0). Remove it.")
+        raise UsageError(f"{path} is not CSV, JSON Lines or Parquet. For text, give its encoding=.")
+    return text
+
+
+def _read_bytes(path: Path, max_line: int) -> bytes:
     data, room = io.BytesIO(), max_line + 1
     with opened(path) as stream:
         while room and data.write(chunk := stream.read(min(room, MAX_LINE_BYTES))):
@@ -45,12 +55,6 @@ def read_text(path: Path, encoding: str | None, max_line: int = MAX_LINE_BYTES) 
     if not room:
         row = text.count(b"\n") + 1
         raise UsageError(f"{path}, row {row} is longer than the limit of {max_line:,} bytes.")
-    text = decode(text, str(path), encoding).encode()
-    text = text if b"\n" in text else text.replace(b"\r", b"\n")
-    if (zero := text.find(b"\0")) >= 0:
-        if row := text.count(b"\n", 0, zero):
-            raise UsageError(f"{path}, row {row + 1} holds a NUL character (byte 0). Remove it.")
-        raise UsageError(f"{path} is not CSV, JSON Lines or Parquet. For text, give its encoding=.")
     return text
 
 

@@ -136,7 +136,9 @@ def join_tables(source: str, tables: Sequence[Table]) -> Table:
     rows = pa.table({name: join_columns([t.column(name) for t in full]).cells for name in names})
     notes = tuple(dict.fromkeys(note for table in tables for note in table.notes))
     categorical = tuple(dict.fromkeys(name for table in tables for name in table.categorical))
-    return Table(source, rows, _joined_locator(tables), notes, categorical, layout=tables[0].layout)
+    no_verdict = next((table.no_verdict for table in tables if table.no_verdict), None)
+    joined = Table(source, rows, _joined_locator(tables), notes, categorical)
+    return dataclasses.replace(joined, layout=tables[0].layout, no_verdict=no_verdict)
 
 
 def to_arrow(values: Sequence[Any], locate: Locator) -> pa.Array:
