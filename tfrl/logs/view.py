@@ -207,7 +207,7 @@ class LogView:
             raise self._action_mismatch(f"are continuous, of shape ({log.action.shape[1]},)")
         numbers, ours, theirs = action_numbers(log, self.spaces, self._schema)
         if (numbers == NO_ACTION).any():
-            names = listed(theirs) if self._schema.action_names is theirs else ""
+            names = listed(theirs) if isinstance(theirs, tuple) else ""
             raise self._action_mismatch(f"are {listed(ours)}", names)
         return numbers
 
