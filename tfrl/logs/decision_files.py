@@ -12,6 +12,7 @@ import os
 import re
 import secrets
 import time
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -139,6 +140,7 @@ class _Index:
         self._seen: dict[str, tuple[int, int]] = {}
         # Descriptors of the folders that have been the log, which follow them when they move.
         self._held: list[int] = []
+        weakref.finalize(self, lambda held: [*map(os.close, held)], self._held)
 
     def make_folder(self) -> None:
         try:
@@ -186,7 +188,7 @@ class _Index:
         if token in self.own_counts:
             return number < self.own_counts[token]
         count, size = self._seen.get(token, (0, 0))
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, UsageError):
             if number >= count and (grown := self.paths[token].stat().st_size) != size:
                 self._seen[token] = (count := _count_decisions(self.paths[token])), grown
         return number < count

@@ -6,7 +6,6 @@
 4. Where no reward has come, `missing_reward` says whether it is "zero" or still "unknown".
 """
 
-import numbers
 import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -60,6 +59,6 @@ def read_report(given: Any) -> tuple[str, Outcome]:
             raise UsageError(f"{name} must be true or false, got {reprlib.repr(flag)}.")
     if reward is None and any(ends):
         return decision, Outcome(None, *ends)
-    if not (isinstance(reward, numbers.Real) and abs(reward) < _MAX_REWARD):
+    if not (isinstance(reward, int | float) and abs(reward) < _MAX_REWARD):
         raise UsageError(f"reward must be a finite number, got {reprlib.repr(reward)}.")
     return decision, Outcome(float(reward), *ends)

@@ -127,7 +127,7 @@ class RowEncoder:
         if not (_is_list(candidates) and len(candidates)):
             raise UsageError(f"{where}: {CANDIDATES} must be a list with at least one entry.")
         if self.table is not None:
-            maps = [dict(enumerate(own)) if _is_list(own) else own for own in candidates]
+            maps: list[Any] = [dict(enumerate(own)) if _is_list(own) else own for own in candidates]
             matrix = self.action_features(maps, f"{where}, candidate")
             found = [self._table_rows.get(tuple(row), -1) for row in matrix.tolist()]
         elif any(map(_is_nested, candidates)):

@@ -199,11 +199,11 @@ class Policy:
 
 
 def _kept_bounds(spaces: Spaces | None, kept: Collection[str]) -> list[tuple[str, Any, Any]]:
-    """The name, lowest values and highest values of each leaf among `kept` that has any bound."""
+    """The name, lowest values and highest values of each leaf among `kept`."""
     return [
         (leaf.name, leaf.space.low, leaf.space.high)
         for leaf in (spaces.observation_layout.leaves if spaces else ())
-        if leaf.name in kept and (leaf.space.bounded_below | leaf.space.bounded_above).any()
+        if leaf.name in kept
     ]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tfrl.origins import origin_of
 from tfrl.spaces.batch import Batch
+from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import candidates_leaf
 from tfrl.training.callbacks import Callback
 from tfrl.training.trainer import Trainer
@@ -27,6 +28,7 @@ class BoundsWatch(Callback):
         self._save = save
         # `None` until the first update.
         self._kept: list[str] | None = None
+        self._bounds: dict[str, tuple[np.ndarray, np.ndarray]] | None = None
 
     def on_train_begin(self, trainer: Trainer[Any]) -> None:
         if self._kept is not None:
@@ -38,19 +40,15 @@ class BoundsWatch(Callback):
         # A team has several batches, and those of an in-graph environment never leave the graph.
         if self._kept == [] or not isinstance(batch := trainer.batch, Batch):
             return
-        spaces, kept = trainer.agent.spaces, []
-        layout = spaces.observation_layout
-        for leaf, part in zip(layout.leaves, layout.flatten(batch.observation), strict=True):
-            if self._kept is None:
-                # The padding of sets and of candidates may be anything.
-                is_padded = leaf.item_axes or leaf is candidates_leaf(spaces)
-                is_watched = leaf.is_box and not (leaf.is_image or is_padded)
-            else:
-                is_watched = leaf.name in self._kept
-            if is_watched:
-                low, high = (x.astype(leaf.dtype) for x in (leaf.space.low, leaf.space.high))
-                if not np.any(((part < low) | (part > high))[batch.valid]):
-                    kept.append(leaf.name)
+        spaces = trainer.agent.spaces
+        if self._bounds is None:
+            self._bounds = _declared_bounds(spaces)
+        arrays, kept = spaces.observation_layout.by_name(batch.observation), []
+        for name in self._bounds if self._kept is None else self._kept:
+            low, high = self._bounds.get(name, (-np.inf, np.inf))
+            outside = (arrays[name] < low) | (arrays[name] > high)
+            if not (outside.any() and outside[batch.valid].any()):
+                kept.append(name)
         if kept != self._kept:
             self._note(trainer, kept)
 
@@ -65,3 +63,13 @@ class BoundsWatch(Callback):
         self._kept = description["kept_bounds"] = kept
         if self._save:
             self._save(description)
+
+
+def _declared_bounds(spaces: Spaces) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """By leaf, in the type of a batch. The padding of sets and of candidates may be anything."""
+    return {
+        leaf.name: (leaf.space.low.astype(leaf.dtype), leaf.space.high.astype(leaf.dtype))
+        for leaf in spaces.observation_layout.leaves
+        if leaf.is_box and not (leaf.is_image or leaf.item_axes or leaf is candidates_leaf(spaces))
+        if (leaf.space.bounded_below | leaf.space.bounded_above).any()
+    }
