@@ -64,10 +64,6 @@ def _environments(
         each = {"vector": state_of(stored.env)}
         if stored.fresh_seed is not None:
             stored.arrays.terminated[:] = stored.arrays.truncated[:] = False
-    for values in (one["values"] for one in each.values()):
-        if "AtariPreprocessing" in values:
-            # That limit counted frames. The environment at hand has its own, in steps.
-            values.get("TimeLimit", {}).pop("_max_episode_steps", None)
     columns = list(map(_arrays_by_name, vectors))
     arrays = {name: np.concatenate([one[name] for one in columns]) for name in columns[0]}
     return _restarting(None) | {"arrays": arrays, "each": each}
