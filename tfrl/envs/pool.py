@@ -74,8 +74,8 @@ class PoolEnvs(Envs):
         for current, result in zip(arrays.observation, arrays.next_observation, strict=True):
             current[...] = result
         if arrays.info:
-            for place, index in enumerate(rows):
-                arrays.write_info(index, row_of(info, place))
+            for row, index in enumerate(rows.tolist()):
+                arrays.write_info(index, row_of(info, row))
         if (done := terminated | truncated).any():
             own = {key: column for key, column in info.items() if key not in _POOLS_OWN_INFO}
             for place in sorted(np.flatnonzero(done), key=rows.__getitem__):
