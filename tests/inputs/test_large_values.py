@@ -7,6 +7,9 @@ from gymnasium import spaces as gym
 
 import tfrl
 from tests.models.test_units import OneStep, trained_dqn
+from tests.serving.servers import serving
+from tests.toy_envs import Walk
+from tfrl.logs import read_log
 from tfrl.ops.precision import difference
 
 NOW = 1.798e9
@@ -100,3 +103,30 @@ def test_spaces_made_by_hand_keep_float64_and_fit_an_environment_that_does_not(e
     tfrl.Trainer(agent, tfrl.make_env(env)).train(updates=2)
     assert agent.model.normalizers[0].mean.numpy() == 0.5
     assert not caplog.messages
+
+
+def test_the_server_and_its_log_keep_the_differences(from_environment, tmp_path):
+    path = tfrl.export(from_environment, tmp_path / "policy", format="onnx")
+    with serving(str(path), f"--log={tmp_path / 'log'}") as server:
+        values = [row["value"] for row in server.predict(*TIMES.tolist())]
+    np.testing.assert_allclose(values, from_environment.action_value(TIMES)[1], atol=1e-4)
+    np.testing.assert_array_equal(np.sort(read_log(tmp_path / "log").observation, 0), TIMES)
+
+
+class LateWalk(Walk):
+    observation_space = gym.Dict(
+        dict.fromkeys(Walk.observation_space, gym.Box(-np.inf, np.inf, (1,), np.float64))
+    )
+
+    def _observe(self):
+        return {key: np.float64(part) + NOW for key, part in super()._observe().items()}
+
+
+def test_workers_hindsight_and_a_resumed_replay_keep_the_differences(tmp_path):
+    settings = {"hindsight": True, "hidden": (4,), "num_envs": 2, "env_backend": "async"}
+    settings |= {"learning_starts": 40, "batch_size": 4, "eval_every": 0, "run_eagerly": True}
+    tfrl.train("dqn", LateWalk, steps=20, run_dir=tmp_path, progress=False, **settings)
+    agent = tfrl.train(env=LateWalk, steps=40, run_dir=tmp_path, resume=True, progress=False).agent
+    goals = agent.replay.sample(200).observation["desired_goal"] - NOW
+    assert {-1, 1} & set(np.ravel(goals)) and np.abs(goals).max() <= 5
+    assert 1 < agent.model.encoder.normalizers["observation_desired_goal"].variance.numpy() < 9

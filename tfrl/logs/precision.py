@@ -28,7 +28,8 @@ def blurred_columns(rounded: np.ndarray, exact: Any) -> list[int]:
         column = exact[index].astype(np.float64)
         span, error = np.ptp(column[~np.isnan(column)]), np.abs(column - rounded[:, index])
         # A smaller range is float64's own rounding, as between 0.3 and 0.1 + 0.2.
-        if span > 1e-13 * size[index] and np.nanmax(error) >= min(1, _MAX_ROUNDING * span):
+        allowed = min(1, _MAX_ROUNDING * span) if span > 1e-13 * size[index] else 1
+        if np.nanmax(error) >= allowed:
             blurred.append(int(index))
     return blurred
 

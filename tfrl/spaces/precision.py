@@ -51,7 +51,7 @@ def _is_large(leaf: Leaf, values: np.ndarray) -> bool:
 
 def _has_large_bounds(leaf: Leaf) -> bool:
     """Large in themselves, or for the distance between them."""
-    low, high = np.clip(np.float64([leaf.space.low, leaf.space.high]), -NO_BOUND, NO_BOUND)
+    low, high = np.clip(np.array([leaf.space.low, leaf.space.high], float), -NO_BOUND, NO_BOUND)
     size = np.maximum(-low, high)
     is_narrow = (low < high) & (size > _LARGE * (high - low))
     return bool(((size < NO_BOUND) & (is_narrow | (size > _large_from(leaf)))).any())
