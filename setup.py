@@ -57,7 +57,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["tfrl", "tfrl.*"]),
-    package_data={"": ["*.pyi"], "tfrl": ["py.typed", "configs/presets/*.toml"]},
+    package_data={"": ["*.pyi"], "tfrl": ["py.typed", "configs/presets/*.toml", "formats/*.json"]},
     install_requires=[
         "absl-py>=1.4",
         f"ai-edge-litert>=2.1; {LITERT_HAS_WHEELS}",

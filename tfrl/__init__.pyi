@@ -9,7 +9,9 @@ from .agents.crossq import CrossQ as CrossQ
 from .agents.dqn import DQN as DQN
 from .agents.gail import GAIL as GAIL
 from .agents.impala import IMPALA as IMPALA
+from .agents.iql import IQL as IQL
 from .agents.nstep_q import NStepQ as NStepQ
+from .agents.off_policy import OffPolicyAgent as OffPolicyAgent
 from .agents.parametric_dqn import ParametricDQN as ParametricDQN
 from .agents.ppo import PPO as PPO
 from .agents.pqn import PQN as PQN
@@ -37,6 +39,8 @@ from .errors import UsageError as UsageError
 from .estimators.ope import ope as ope
 from .logs import read_log as read_log
 from .logs.demonstrations import read_demonstrations as read_demonstrations
+from .models.action_critics import ActionCriticModel as ActionCriticModel
+from .models.action_critics import ActionCriticNetwork as ActionCriticNetwork
 from .models.actor_critic import ActorCriticModel as ActorCriticModel
 from .models.continuous import ContinuousModel as ContinuousModel
 from .models.parametric import ParametricQModel as ParametricQModel
@@ -54,5 +58,6 @@ from .training.callbacks import StopOnPlateau as StopOnPlateau
 from .training.callbacks import TimeBudget as TimeBudget
 from .training.evaluation import Evaluator as Evaluator
 from .training.trainer import Trainer as Trainer
+from .transforms.base import Transform as Transform
 
 __version__: str

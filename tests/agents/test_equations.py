@@ -9,7 +9,7 @@ from gymnasium import spaces as gym
 import tfrl
 from tests.agents.probes import eager_agent, flat
 from tfrl.models.renormalization import WARMUP_STEPS, BatchRenormalization
-from tfrl.replay.buffer import Transitions
+from tfrl.replay.samples import Transitions
 
 OBSERVED = gym.Box(-9, 9, (3,))
 CHOICES, PUSHES = (

@@ -179,7 +179,7 @@ def test_a_torso_that_has_another_shape_in_training_mode_is_refused():
 
 
 def test_a_run_from_before_these_effects_goes_on_without_them():
-    assert not tfrl.PPO.config_class.from_stored({}).like_keras_fit
+    assert not tfrl.PPO.config_class.from_dict({}).like_keras_fit
     torso = keras.Sequential([layers.BatchNormalization(), Sidelined(Penalized())])
     agent = agent_with("ppo", torso, like_keras_fit=False, shared_torso=True)
     before = flat(torso.non_trainable_weights + torso.layers[1].weights)

@@ -10,7 +10,7 @@ from tests.agents.probes import batch_of, eager_agent, flat, trainable, zeroed
 from tfrl.configs.algorithms import A2CConfig
 from tfrl.optim.keras_optimizers import make_keras_optimizer
 from tfrl.optim.optimizer import GradientGuard, Optimizer
-from tfrl.optim.rates import LearningRates
+from tfrl.optim.rates import Rates
 from tfrl.optim.stepper import Stepper
 from tfrl.optim.target import Target
 
@@ -25,9 +25,7 @@ OPTIMIZERS = {
 
 
 def optimizer_for(config, weights, guard):
-    stepper = Stepper(
-        make_keras_optimizer(config), weights, LearningRates(config, {}), "learning_rate"
-    )
+    stepper = Stepper(make_keras_optimizer(config), weights, Rates(config, {}), "learning_rate")
     return Optimizer(weights, [stepper], guard, "the loss", max_norm=config.max_grad_norm)
 
 

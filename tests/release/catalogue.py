@@ -123,7 +123,7 @@ def handed_in(version, name):
         case "logged" | "logged_candidates":
             return {"data": pd.read_csv(stored(version, "offers.csv"))}
         case "untidy_log":
-            return {"data": untidy_rows()}
+            return {"data": untidy_rows(), "accept_changed_data": version == 1}
         case "logged_continuous":
             return {"data": tfrl.read_log(stored(version, "swings.parquet"))}
         case "masked_replay":

@@ -166,7 +166,11 @@ class _Probe(tfrl.Callback):
 
     def _sample_replay(self, agent, moment):
         if self._is_online and hasattr(agent.config, "buffer_size"):
-            sample = agent.replay.sample(64, seed=np.array([1, 2]))
+            seed = np.array([1, 2])
+            if isinstance(agent, tfrl.ACER):
+                sample = agent.replay.sample_sequences(512, 1, seed=seed)
+            else:
+                sample = agent.replay.sample(64, seed=seed)
             self._seen["replay"] |= _prefixed(moment, _fields(sample))
 
     def _as_recorded(self, batch, update):
@@ -214,6 +218,8 @@ def sampled_weights(variables):
     weights = {}
     for index, variable in enumerate(variables):
         values = np.array(variable.numpy(), float).ravel()
+        if variable.name == "count":  # Its sign tells which release stored a normaliser.
+            values = np.abs(values)
         stride = values.size // MAX_RECORDED_WEIGHTS + 1
         weights[f"weight {index} {tuple(variable.shape)}"] = values[::stride]
     return weights

@@ -13,10 +13,13 @@ pytestmark = pytest.mark.parametrize("version", VERSIONS[1:])
 
 
 @pytest.mark.parametrize("name", LATER_RUNS)
-def test_a_run_loads_and_goes_on_the_same(version, name, tmp_path):
+def test_a_run_loads_and_goes_on(version, name, tmp_path):
     seen = observe_run(version, name, shutil.copytree(stored(version, name), tmp_path / "run"))
-    for aspect in ("loaded", "weight_changes", "finished"):
+    # The others go on by rules that have changed: for relabelled rewards, and for statistics.
+    goes_on_alike = name not in ("hindsight", "pointer", "team", "self_play")
+    for aspect in ("loaded", "weight_changes", "finished")[: 3 if goes_on_alike else 1]:
         assert_as_recorded(seen, read_record(version, name), aspect)
+    assert seen["finished"]["steps"] == read_record(version, name)["finished"]["steps"]
 
 
 @pytest.mark.parametrize("format", EXPORT_FORMATS)

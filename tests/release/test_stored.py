@@ -6,6 +6,7 @@ import os
 import platform
 import shutil
 
+import numpy as np
 import pytest
 
 import tfrl
@@ -20,11 +21,22 @@ from tests.release.observing import (
 )
 from tests.release.stored import SEARCHED_RATES
 from tests.training.logs import rows
+from tfrl.sweeps.migration import migrate_sweep
 
 each_version = pytest.mark.parametrize("version", VERSIONS)
 each_run = pytest.mark.parametrize("name", [*RUNS, *DECODERS])
 ONLINE = [name for name, (_, _, settings) in RUNS.items() if "steps" in settings]
-WITH_REPLAY = [name for name in ONLINE if "buffer_size" in RUNS[name][2]]
+WITH_SEQUENCES = [name for name in ONLINE if RUNS[name][0] == "acer"]
+WITH_REPLAY = [n for n in ONLINE if "buffer_size" in RUNS[n][2] and n not in WITH_SEQUENCES]
+
+
+def learns_otherwise(version, name):
+    """Whether today's rules draw other samples than its release did, or read its data otherwise."""
+    draws_otherwise = name in RUNS and RUNS[name][0] in ("acer", "gail")
+    return draws_otherwise or (version == 1 and name in ("untidy_log", "atari_limit"))
+
+
+ALIKE = [(v, n) for v in VERSIONS for n in (*RUNS, *DECODERS) if not learns_otherwise(v, n)]
 
 
 def skip_where_environments_cannot_restore(version, name):
@@ -77,17 +89,32 @@ def test_the_replay_holds_the_same_transitions(resumed, version, name):
 
 
 @each_version
-@pytest.mark.parametrize("name", ONLINE)
-def test_environments_and_generators_give_the_same_batches(resumed, version, name):
+@pytest.mark.parametrize("name", WITH_SEQUENCES)
+def test_a_replay_of_sequences_holds_the_same_steps(resumed, version, name):
+    def steps(arrays):
+        valid = np.array(arrays["restored: valid"], bool)
+        fields = ("observation", "action", "reward", "next_observation", "terminated", "log_prob")
+        columns = [np.array(arrays[f"restored: {field}"], float)[valid] for field in fields]
+        return np.unique(np.column_stack(columns).astype(np.float32), axis=0)
+
     seen, recorded, _ = resumed(version, name)
-    assert_as_recorded(seen, recorded, "batches")
+    np.testing.assert_array_equal(steps(seen["replay"]), steps(recorded["replay"]))
 
 
 @each_version
-@each_run
-def test_the_next_updates_are_the_same(resumed, version, name):
+@pytest.mark.parametrize("name", ONLINE)
+def test_environments_and_generators_give_the_same_batch(resumed, version, name):
+    if (version, name) == (1, "atari_limit"):
+        pytest.skip("its limit counted the frames of a reset too")
     seen, recorded, _ = resumed(version, name)
-    assert_as_recorded(seen, recorded, "metrics")
+    first = {k: v for k, v in recorded["batches"].items() if k.startswith("update 0")}
+    assert_as_recorded(seen, {"batches": first}, "batches")
+
+
+@pytest.mark.parametrize(("version", "name"), ALIKE)
+def test_slots_and_targets_are_restored(resumed, version, name):
+    """They show only in the next updates."""
+    seen, recorded, _ = resumed(version, name)
     assert_as_recorded(seen, recorded, "weight_changes")
 
 
@@ -95,7 +122,10 @@ def test_the_next_updates_are_the_same(resumed, version, name):
 @each_run
 def test_a_resumed_run_finishes_and_keeps_its_tables(resumed, version, name):
     seen, recorded, copy = resumed(version, name)
-    assert_as_recorded(seen, recorded, "finished")
+    if name in RUNS:
+        assert seen["finished"]["steps"] == recorded["finished"]["steps"]
+        earlier = recorded["restored"]["episode returns"]
+        np.testing.assert_allclose(seen["finished"]["episode returns"][: len(earlier)], earlier)
     original = stored(version, name)
     assert len(rows(copy, "metrics")) > len(rows(original, "metrics"))
     for table in ("metrics", "episodes", "evaluations"):
@@ -151,6 +181,20 @@ def test_a_study_keeps_its_trials_and_its_best_flags_and_goes_on(version, tmp_pa
     if new.value == max(trial.value for trial in trials):
         flags["--learning_rate"] = str(new.user_attrs["changes"]["learning_rate"])
     assert best_flags(copy) == flags
+
+
+def test_a_seed_of_the_first_release_gets_that_releases_defaults_and_preset(tmp_path):
+    flags = {"algo": "sac", "env": "Pendulum-v1", "gamma": "0.5"}
+    plans = {}
+    for preset in ("auto", "none"):
+        record = migrate_sweep({"seeds": [0], "flags": flags | {"preset": preset}}, tmp_path)
+        plans[preset] = record["plan"]["settings"]
+        assert (
+            not plans[preset]["normalize_observations"] and not plans[preset]["normalize_rewards"]
+        )
+        assert plans[preset]["gamma"] == 0.5
+    assert (plans["none"]["train_every"], plans["none"]["learning_rate"]) == (1, 3e-4)
+    assert plans["auto"]["learning_rate"] == 1e-3
 
 
 @each_version

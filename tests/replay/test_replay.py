@@ -8,12 +8,12 @@ import tensorflow as tf
 from gymnasium import spaces as gym
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tfrl.replay.trajectories import TrajectoryReplay
 
 from tfrl.errors import UsageError
 from tfrl.ops.control import fold, repeat
 from tfrl.replay.buffer import Replay
 from tfrl.replay.sum_tree import SumTree
-from tfrl.replay.trajectories import TrajectoryReplay
 from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import map_structure

@@ -43,7 +43,7 @@ class A2C(OnPolicyAgent[A2CConfig]):
             target = now.value + self.advantages(batch, now)
         else:
             target = returns.n_step_returns(
-                self.scaled(batch.reward),
+                batch.reward,
                 self.next_values(batch, now),
                 *discounts(batch, self.config.gamma),
             )

@@ -15,14 +15,14 @@ from tfrl.ops.distributions import select
 from tfrl.ops.trust_region import project_gradient
 from tfrl.optim.roles import critic_weights
 from tfrl.programs.compiled import Knobs
-from tfrl.replay.trajectories import TrajectoryReplay
+from tfrl.replay.buffer import Replay
 from tfrl.spaces.batch import Batch
 
 _TINY = 1e-8
 
 
 class ACER(Agent[ACERConfig, ActorCriticModel]):
-    """A step on each new batch, then `replay_ratio` steps on replayed rollouts.
+    """A step on each new batch, then `replay_ratio` steps on replayed sequences.
 
     Q learns Retrace targets. The policy follows the truncated importance-weighted gradient plus
     its bias correction, projected so that it leaves an average of past policies only slowly.
@@ -34,7 +34,7 @@ class ACER(Agent[ACERConfig, ActorCriticModel]):
 
     config_class = ACERConfig
     model_class = ActorCriticModel
-    extras = ("probs",)
+    extras, replays = ("probs",), True
 
     def check_spaces(self) -> None:
         self.spaces.require_discrete("ACER")
@@ -49,11 +49,11 @@ class ACER(Agent[ACERConfig, ActorCriticModel]):
 
     def setup(self, num_envs: int) -> None:
         config = self.config
-        self.replay = TrajectoryReplay(
-            self.spaces, config.buffer_size, config.rollout_length, num_envs
-        )
-        self.add_state("replay", self.replay.steps)
-        critic = critic_weights(self.model) if self.rates.has_critic_rate else ()
+        capacity = max(config.buffer_size, config.rollout_length * num_envs)
+        kept = {"probs": (self.spaces.mask_size,), "log_prob": ()}
+        self.replay = Replay(self.spaces, capacity, num_envs=num_envs, extras=kept)
+        self.add_state("replay", self.replay)
+        critic = () if config.critic_learning_rate is None else critic_weights(self.model)
         weights = self.model.trainable_variables
         self.optimizer = self.make_optimizer(weights, "the loss", critic=critic)
         self.average = self.make_target()
@@ -68,9 +68,12 @@ class ACER(Agent[ACERConfig, ActorCriticModel]):
         self.replay.push(batch)
 
         def step(number: tf.Tensor) -> Metrics:
-            replayed = self.replay.sample(batch.reward.shape[1], fold(seed, number))
+            (length, width), own = batch.reward.shape, fold(seed, number)
+            replayed = self.replay.sample_sequences(width, length, seed=own)
             chosen = batch.map(lambda new, old: tf.where(number == 0, new, old), replayed)
-            return self._gradient_step(chosen, knobs)
+            chosen, metrics = self.transformed(chosen, own)
+            with self.minibatch(chosen):
+                return metrics | self._gradient_step(chosen, knobs)
 
         return repeat(step, tf.cast(knobs["gradient_steps"], tf.int32))
 
@@ -124,7 +127,7 @@ class ACER(Agent[ACERConfig, ActorCriticModel]):
         flat = (q, tf.reduce_sum(next_probs * next_q, -1), tf.exp(log_prob - steps.log_prob))
         q_t, value_tp1, ratio_t = (tf.reshape(part, batch.reward.shape) for part in flat)
         discount_t, continues_t = discounts(batch, self.config.gamma)
-        reward_t, lambda_ = self.scaled(batch.reward), self.config.gae_lambda
+        reward_t, lambda_ = batch.reward, self.config.gae_lambda
         return merge_leading(
             returns.retrace_targets(
                 reward_t, q_t, value_tp1, ratio_t, discount_t, continues_t, lambda_

@@ -1,39 +1,35 @@
 """What every algorithm shares: settings, a seeded model, counters and named state."""
 
-import contextlib
 import logging
 import math
-import random
-import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Generic, TypeVar
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.reward_scaling import RewardScaler
+from tfrl.agents.common.construction import building, make_model
 from tfrl.configs.agent import AgentConfig
 from tfrl.configs.runtime import runtime_variables
 from tfrl.configs.schedules import scheduled
 from tfrl.errors import UsageError
 from tfrl.formats import FORMAT_VERSION
 from tfrl.formats.checkpoints import upgrade_agent
+from tfrl.models import provenance
 from tfrl.models.base import Model
 from tfrl.models.given_actions import GivenActions
 from tfrl.models.inputs import NoiseSpec
 from tfrl.models.layer_state import LAYER_STATE, read_layer_state
-from tfrl.models.sublayers import computes_in_float16, supports_xla
+from tfrl.models.sublayers import supports_xla
 from tfrl.models.torsos import UserTorso
 from tfrl.models.weight_names import named_variables, named_weights
 from tfrl.ops.control import Metrics, merge_leading
-from tfrl.optim.keras_optimizers import make_keras_optimizer, split_keras_objects
-from tfrl.optim.layer_effects import LayerEffects
-from tfrl.optim.loss_scale import LossScale
-from tfrl.optim.optimizer import GradientGuard, Optimizer
-from tfrl.optim.rates import CRITIC_RATE, RATE, LearningRates
-from tfrl.optim.row_stepper import RowStepper, steps_by_rows
-from tfrl.optim.stepper import Stepper
+from tfrl.optim.keras_optimizers import split_keras_objects
+from tfrl.optim.optimization import Optimization
+from tfrl.optim.optimizer import Optimizer
+from tfrl.optim.rates import CRITIC_RATE, RATE
 from tfrl.optim.target import Target
 from tfrl.programs.compiled import Knobs, UpdateCompiler
 from tfrl.programs.threads import choose_threads
@@ -43,12 +39,12 @@ from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import map_structure
 from tfrl.state import NamedVariables, State, Stateful, describe_parts, distinct_names, load_parts
+from tfrl.transforms.base import Transforms, as_transforms
+from tfrl.transforms.rewards import RewardScaling
 
 ConfigT = TypeVar("ConfigT", bound=AgentConfig)
 ModelT = TypeVar("ModelT", bound=Model)
 StatefulT = TypeVar("StatefulT", bound=Stateful)
-# The generators are global, so threads take turns to build their models.
-_SEEDING = threading.RLock()
 
 
 class Agent(Generic[ConfigT, ModelT]):
@@ -62,12 +58,14 @@ class Agent(Generic[ConfigT, ModelT]):
         model: A class or function that is called with `spaces` under the seed, or a model, which
             keeps its weights.
         torso: A Keras layer, or a function that makes one, for the stock model.
+        transforms: `Transform`s of what it learns from, in order.
+        source: Where its transitions come from, if not from the algorithm's usual source.
         seed: Decides the first weights and every random draw of training.
         **settings: Any field of the algorithm's config. `optimizer` may be a Keras optimiser, and
-            a learning rate a Keras schedule or a function.
+            a real number a Keras schedule or a function.
 
     Attributes:
-        source: Where its transitions come from. Another may be given before it first learns.
+        config: Its settings, with the defaults that follow from others filled in.
         parts: What its checkpoints hold, by name.
 
     Examples:
@@ -84,6 +82,8 @@ class Agent(Generic[ConfigT, ModelT]):
     extras: ClassVar[tuple[str, ...]] = ()
     # Whether batches may come from an older policy, so that workers need not wait for updates.
     tolerates_lag: ClassVar[bool] = False
+    # Whether it learns from samples of stored steps, and so calls `transformed` on each itself.
+    replays: ClassVar[bool] = False
     source_class: ClassVar[type[Source]] = Source
 
     def __init__(
@@ -92,6 +92,8 @@ class Agent(Generic[ConfigT, ModelT]):
         *,
         model: Any = None,
         torso: UserTorso | None = None,
+        transforms: Any = (),
+        source: Source | None = None,
         seed: int = 0,
         **settings: Any,
     ) -> None:
@@ -99,40 +101,45 @@ class Agent(Generic[ConfigT, ModelT]):
             raise UsageError(f"An agent's first argument is env.spaces, got {spaces!r}.")
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
             raise UsageError(f"seed must be a whole number from 0 to 2**32 - 1, got {seed!r}.")
+        if model is not None and torso is not None:
+            raise UsageError("Give model or torso, not both: a torso goes into the stock model.")
         settings, objects = split_keras_objects(settings)
-        if getattr(model, "has_learned", False):
-            settings = self.config_class.after_pretraining(settings) | settings
-        self.config: ConfigT = self.config_class.from_dict(settings)  # type: ignore[assignment]
+        handed_down = model.handed_down() if isinstance(model, Model) else None
+        self.config: ConfigT = self.config_class.merged(settings, handed_down=handed_down)  # type: ignore[assignment]
         self.spaces, self.seed = spaces.encoded(self.config.encode), int(seed)
         self.check_spaces()
+        self.source = source or self.source_class()
+        self._build_model(model, torso)
+        derived = {
+            k: v for k, v in self.derived_settings().items() if getattr(self.config, k) is None
+        }
+        self.config = self.config.replace(**derived)
+        self.transforms = Transforms([*as_transforms(transforms), RewardScaling()])
+        self.optimization = Optimization(self.config, self.model, objects)
+        self.compiler = UpdateCompiler(self.learn_from, self._accept, self.config, self.spaces)
+        self._given_actions = GivenActions(self.model)
         self.steps = self.updates = 0
         self.schedule_steps = self.config.schedule_steps
         self.num_envs: int | None = None
-        self.user_code = [k for k, v in (("model", model), ("torso", torso)) if v is not None]
-        if not self.user_code:
-            choose_threads(runtime_variables(self.config, self.spaces.observation_layout.leaves))
-        with seeded(self.seed), with_dtype_policy(self.config.dtype_policy):
-            self.model = self._make_model(model, torso)
-        self.model.seed(self.seed)
-        self.guard = GradientGuard()
-        self.rates = LearningRates(self.config, objects)
-        self.effects = LayerEffects(self.model, enabled=self.config.like_keras_fit)
-        self.optimizer_pattern = objects.get("optimizer")
-        if self.optimizer_pattern and self.optimizer_pattern.original:
-            self.rates.watch(self.optimizer_pattern.original)
-        self.source = self.source_class(self.config)
-        self.compiler = UpdateCompiler(self.learn_from, self._accept, self.config, self.spaces)
-        self._given_actions = GivenActions(self.model)
         self.parts: dict[str, Stateful] = {}
         self.track(named_variables(self.model), name="model")
-        self._reward_scaler: RewardScaler | None = None
         self.configure_model()
+
+    # What an algorithm writes.
 
     def check_spaces(self) -> None:
         """Refuses spaces that the algorithm cannot handle."""
 
     def default_model(self, torso: UserTorso | None) -> ModelT:
         raise NotImplementedError
+
+    def required_model(self) -> type[Model]:
+        """The class that its model must extend."""
+        return self.model_class
+
+    def derived_settings(self) -> dict[str, Any]:
+        """Defaults that follow from other settings, the model or the source, for any `None`."""
+        return self.config.derived()
 
     def configure_model(self) -> None:
         """Checks the model against the settings, and gives it those that acting needs."""
@@ -144,7 +151,8 @@ class Agent(Generic[ConfigT, ModelT]):
     def update(self, batch: Batch, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         """Learns from a batch of tensors, in compiled code; returns scalar metrics.
 
-        `knobs` holds the values of `schedules`, and `seed` is this update's stateless seed.
+        `batch` has been through the transforms, unless the agent `replays`. `knobs` holds the
+        values of `schedules`, and `seed` is this update's stateless seed.
         """
         raise NotImplementedError
 
@@ -156,10 +164,10 @@ class Agent(Generic[ConfigT, ModelT]):
         config, progress = self.config, self.progress(before)
         kind, first = config.learning_rate_schedule, config.learning_rate
         rates = {RATE: scheduled(kind, first, config.final_learning_rate, progress)}
-        if self.rates.has_critic_rate:  # It falls in proportion.
-            share = rates[RATE] / first if first else 1.0
-            rates[CRITIC_RATE] = self.rates.first(CRITIC_RATE) * share
-        return self.rates.knobs(rates, progress, before)
+        if (critic := getattr(config, CRITIC_RATE, None)) is not None:
+            # The critic's rate follows the policy's schedule.
+            rates[CRITIC_RATE] = critic * (rates[RATE] / first if first else 1.0)
+        return self.optimization.rates.knobs(rates, progress, before)
 
     def epsilon(self, steps: int) -> float:
         """The chance of a uniformly random action while collecting."""
@@ -174,75 +182,11 @@ class Agent(Generic[ConfigT, ModelT]):
         """Steps of each environment in one batch."""
         return int(self.config.rollout_length)  # type: ignore[attr-defined]
 
+    # What an algorithm calls.
+
     def progress(self, steps: int) -> float:
+        """The share of the schedules' span that `steps` are."""
         return steps / self.schedule_steps if self.schedule_steps else 0.0
-
-    def train_on_batch(self, batch: Batch) -> dict[str, float]:
-        """One update from a `[T, N]` batch; returns its metrics."""
-        if not isinstance(batch, Batch):
-            raise UsageError(f"train_on_batch takes a tfrl.Batch, got {type(batch).__name__}.")
-        if not self.source.is_fixed:  # A log's actions were converted as they were read.
-            batch = self._given_actions(batch, (self.seed, self.updates))
-        steps = self.source.steps_in(batch)
-        knobs = self.schedules(self.steps, self.steps + steps)
-        metrics = self.compiler(batch, knobs, (self.seed, self.updates))
-        return self.finish_update(metrics, knobs, steps)
-
-    def learn_from(self, batch: Batch, knobs: Knobs, seed: tf.Tensor) -> Metrics:
-        """`update` with the normalisation around it: all that one batch does to the agent."""
-        if (limit := self.config.clip_rewards) is not None:
-            batch = batch.replace(reward=tf.clip_by_value(batch.reward, -limit, limit))
-        if self._reward_scaler is not None:
-            self._reward_scaler.update(batch)
-        rates = self.rates.scheduled_by_keras()
-        metrics = self.effects.during(
-            lambda: self.update(self.effects.without_filler(batch), knobs, seed)
-        )
-        if self.config.normalize_observations:
-            # Only now, so that the update saw the observations as the actor did.
-            seen = self.source.with_copies(batch)
-            weight = tf.cast(merge_leading(seen.valid), tf.float32)
-            self.model.encoder.update(map_structure(merge_leading, seen.observation), weight)
-        return metrics | rates | self.guard.report()
-
-    def finish_update(
-        self, metrics: dict[str, float], knobs: Mapping[str, float], steps: int
-    ) -> dict[str, float]:
-        """Counts an update that `learn_from` made, or raises if it diverged."""
-        if metrics["_culprit"] >= 0:
-            raise self.guard.error(
-                metrics,
-                f"update {self.updates + 1}, at step {self.steps:,}",
-                "Lower learning_rate, which a run can do as it resumes; or start anew with "
-                "normalised observations and rewards.",
-            )
-        self.steps += steps
-        self.updates += 1
-        if self.updates == 1:
-            self.model.has_learned = True
-        # An update without a gradient step has NaN for the means over its steps.
-        pairs = (*metrics.items(), *knobs.items(), *self.rates.logged(knobs, metrics).items())
-        return {name: value for name, value in pairs if name[0] != "_" and not math.isnan(value)}
-
-    def prepare(self, num_envs: int) -> None:
-        """Allocates what learning needs, once."""
-        if self.num_envs is not None:
-            return
-        self.effects.probe()
-        self.setup(num_envs)
-        if self.config.normalize_rewards:
-            self._reward_scaler = RewardScaler(
-                self.model.value_scale, self.config, num_envs, self.source.largest_return
-            )
-            self.track(self._reward_scaler.variables, name="reward_scaler")
-        self.num_envs = num_envs
-        inputs = self.model.example_inputs(1, masked=False, sample=False)
-        _, convolves = dependencies(
-            lambda: self.model.serve(map_structure(tf.constant, inputs), True), []
-        )
-        # XLA's convolutions are many times slower than TensorFlow's own inside a loop on a CPU.
-        is_faster = not convolves or "GPU" in self.guard.culprit.device
-        self.compiler.use_xla = is_faster and supports_xla(self.model)
 
     def add_state(self, name: str, part: StatefulT) -> StatefulT:
         """Adds `part` to the agent's checkpoints, and returns it. A repeated name gets a number."""
@@ -261,58 +205,96 @@ class Agent(Generic[ConfigT, ModelT]):
         loss_name: str,
         *,
         name: str = "optimizer",
-        rate: str = RATE,
+        rate: str | float = RATE,
         critic: Sequence[keras.Variable] = (),
     ) -> Optimizer:
         """An optimiser for `weights`. Messages use `loss_name`, and checkpoints `name`.
 
-        It follows the setting `rate`; but for the weights among `critic`, `critic_learning_rate`.
+        `rate` is the name of the setting that it follows, or a constant. The weights among `critic`
+        follow `critic_learning_rate`.
         """
-        config, pattern, named = self.config, self.optimizer_pattern, self._names_of(weights)
-        in_critic = set(map(id, critic))
-        shares: dict[str, dict[str, keras.Variable]] = {rate: {}}
-        for key, weight in named.items():
-            shares.setdefault(CRITIC_RATE if id(weight) in in_critic else rate, {})[key] = weight
-        steppers, by_rows = [], []
-        tables = {id(embedding.table) for embedding in self.model.embeddings}
-        for own_rate, share in shares.items():
-            stepping = make_keras_optimizer(config, pattern and pattern.kind)
-            for key in [
-                k for k, w in share.items() if id(w) in tables and steps_by_rows(stepping, w)
-            ]:
-                by_rows.append(RowStepper(stepping, key, share.pop(key), self.rates, own_rate))
-            if pattern:
-                pattern.complete(stepping, share.values(), self.model.original_of)
-            steppers.append(Stepper(stepping, share, self.rates, own_rate))
-        optimizer = Optimizer(
-            named,
-            steppers,
-            self.guard,
-            loss_name,
-            row_steppers=by_rows,
-            max_norm=config.max_grad_norm,
-            layer_loss=self.effects.loss_for(weights),
-            loss_scale=self._loss_scale(),
-        )
-        return self.add_state(name, optimizer)
+        name = distinct_names([*self.parts, name])[-1]
+        rate = self.optimization.rates.declare(rate, name)
+        return self.add_state(name, self.optimization.optimizer(weights, loss_name, rate, critic))
 
     def make_target(self, weights: Sequence[keras.Variable] | None = None) -> Target:
         """A trailing copy of `weights`; by default of all but the normalisers' statistics."""
         if weights is None:
             live = {id(weight) for layer in self.model.normalizers for weight in layer.weights}
             weights = [weight for weight in self.model.weights if id(weight) not in live]
-        if not self.config.like_keras_fit:
-            weights = [weight for weight in weights if weight.dtype == "float32"]
-        return self.add_state("target", Target(self._names_of(weights)))
+        return self.add_state("target", Target(self.optimization.names_of(weights)))
 
-    def scaled(self, reward: tf.Tensor) -> tf.Tensor:
-        """Rewards in the units that the critic learns in."""
-        return reward / self.model.value_scale
+    def transformed(self, batch: Batch, seed: tf.Tensor) -> tuple[Batch, Metrics]:
+        """A sample `[T, N]` of stored steps after the transforms, and their metrics."""
+        return self.transforms.apply(batch, seed, is_fresh=False)
+
+    def minibatch(self, batch: Batch) -> AbstractContextManager[None]:
+        """A block in which auxiliary losses see this `[T, N]` part, in place of the whole batch."""
+        return self.optimization.effects.auxiliary.on(batch)
 
     def torso_options(self, torso: UserTorso | None) -> dict[str, Any]:
+        """The arguments of a stock network that the settings decide."""
         names = ["hidden", "activation", "cnn", "dropout", "layer_norm"]
         names += ["attention_layers", "attention_size"]
         return {"torso": torso, **{name: getattr(self.config, name) for name in names}}
+
+    # What a trainer calls.
+
+    def train_on_batch(self, batch: Batch) -> dict[str, float]:
+        """One update from a `[T, N]` batch; returns its metrics."""
+        if not isinstance(batch, Batch):
+            raise UsageError(f"train_on_batch takes a tfrl.Batch, got {type(batch).__name__}.")
+        if not self.source.is_fixed:  # A log's actions were converted as they were read.
+            batch = self._given_actions(batch, (self.seed, self.updates))
+        if self.num_envs is None:
+            self._accept(batch.map(np.asarray))
+        steps = self.source.steps_in(batch)
+        knobs = self.schedules(self.steps, self.steps + steps)
+        metrics = self.compiler(batch, knobs, (self.seed, self.updates))
+        return self.finish_update(metrics, knobs, steps)
+
+    def learn_from(self, batch: Batch, knobs: Knobs, seed: tf.Tensor) -> Metrics:
+        """Runs the transforms and `update`, then moves the observation statistics. Graph code."""
+        optimization, seen = self.optimization, self.source.with_copies(batch)
+        with optimization.rates.during_update(knobs) as metrics:
+            knobs = optimization.rates.current
+            if self.replays:
+                self.transforms.observe(batch)
+            else:
+                batch, own = self.transforms.apply(batch, seed, is_fresh=True)
+                metrics |= own
+            metrics |= optimization.effects.during(batch, lambda x: self.update(x, knobs, seed))
+        if self.config.normalize_observations and not self.source.is_fixed:
+            # Only now, so that the update saw the observations as the actor did.
+            weight = tf.cast(merge_leading(seen.valid), tf.float32)
+            self.model.encoder.update(map_structure(merge_leading, seen.observation), weight)
+        return metrics | optimization.guard.report()
+
+    def finish_update(
+        self, metrics: dict[str, float], knobs: Mapping[str, float], steps: int
+    ) -> dict[str, float]:
+        """Counts an update that `learn_from` made, or raises if it diverged."""
+        if metrics["_culprit"] >= 0:
+            raise self.optimization.guard.error(
+                metrics,
+                f"update {self.updates + 1}, at step {self.steps:,}",
+                "Lower learning_rate, which a run can do as it resumes; or start anew with "
+                "normalised observations and rewards.",
+            )
+        self.steps += steps
+        self.updates += 1
+        if self.updates == 1:
+            self.model.has_learned = True
+        # An update without a gradient step has NaN for the means over its steps.
+        rates = self.optimization.rates.logged(knobs, metrics)
+        pairs = (*metrics.items(), *knobs.items(), *rates.items())
+        return {name: value for name, value in pairs if name[0] != "_" and not math.isnan(value)}
+
+    def prepare(self, num_envs: int) -> None:
+        """Readies the agent for a collector of so many environments."""
+        self._allocate(num_envs)
+        if self.config.normalize_observations and not self.source.is_fixed:
+            self.model.encoder.await_statistics()
 
     def plan_schedules(self, steps: int) -> None:
         """Has the schedules span a run of `steps` in total, unless the settings fix their span."""
@@ -350,6 +332,7 @@ class Agent(Generic[ConfigT, ModelT]):
 
     def state_dict(self) -> State:
         """A copy of everything that training depends on, by name."""
+        pattern = self.optimization.pattern
         return {
             "format_version": FORMAT_VERSION,
             "steps": self.steps,
@@ -357,49 +340,93 @@ class Agent(Generic[ConfigT, ModelT]):
             "schedule_steps": self.schedule_steps,
             "num_envs": self.num_envs,
             "parts": {name: part.state_dict() for name, part in self.parts.items()},
-            "rates": self.rates.state_dict(),
-            "own_optimizer": bool(
-                self.optimizer_pattern and self.optimizer_pattern.exceeds_settings
-            ),
+            "rates": self.optimization.rates.state_dict(),
+            "own_optimizer": bool(pattern and pattern.exceeds_settings),
+            "has_learned": self.model.has_learned,
             **self._layer_state(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if state.get("own_optimizer") and self.optimizer_pattern is None:
+        if state.get("own_optimizer") and self.optimization.pattern is None:
             raise UsageError(
                 "The run used your own optimiser, with more than its config holds, such as "
                 "exclude_from_weight_decay. Hand it in again with optimizer= in Python."
             )
         if state.get("num_envs") is not None:
-            self.prepare(state["num_envs"])
+            self._allocate(state["num_envs"])
         if "format_version" not in state:
             state = upgrade_agent(state, describe_parts(self.parts))
         load_parts(self.parts, state["parts"])
         self._load_layer_state(state)
-        self.rates.load_state_dict(state.get("rates"))
+        self.optimization.rates.load_state_dict(state.get("rates"))
         self.steps, self.updates = state["steps"], state["updates"]
         self.schedule_steps = state["schedule_steps"]
+        self.model.has_learned = state.get("has_learned", self.updates > 0)
 
-    def _make_model(self, model: Any, torso: UserTorso | None) -> ModelT:
-        if model is not None and torso is not None:
-            raise UsageError("Give model or torso, not both: a torso goes into the stock model.")
-        if model is None:
-            model = self.default_model(torso)
-        elif callable(model) and not isinstance(model, keras.Layer):
-            model = model(self.spaces)
-        if not isinstance(model, self.model_class):
-            raise UsageError(
-                f"{type(self).__name__} needs a subclass of tfrl.{self.model_class.__name__} as "
-                f"its model, got {type(model).__name__}. A plain Keras network goes in as torso=."
-            )
-        model.spaces.require_same(self.spaces, "the model", "the agent")
-        if model.spaces.encode != self.spaces.encode and self.spaces.encode:
-            raise UsageError(
-                f"The model was built with encode={model.spaces.encode}, so it cannot follow "
-                f"encode={self.spaces.encode}. Build it on spaces.encoded(...), or give its class."
-            )
-        model.initialize()
-        return model  # type: ignore[return-value]
+    def _build_model(self, model: Any, torso: UserTorso | None) -> None:
+        """Makes `self.model`, and decides whether its observations are normalised."""
+        is_stock = model is None and torso is None
+        if is_stock:
+            choose_threads(runtime_variables(self.config, self.spaces.observation_layout.leaves))
+
+        def make(seed: int) -> Any:
+            with building(seed, self.config.dtype_policy):
+                expected, name = self.required_model(), type(self).__name__
+                return make_model(
+                    model, self.spaces, lambda: self.default_model(torso), expected, name
+                )
+
+        def has_own_weights() -> bool:
+            if is_stock or isinstance(model or torso, keras.Layer):
+                return was_built
+            # What a function loads, and does not draw, is the same under another seed.
+            return provenance.shares_a_kernel(self.model, make(self.seed + 1))
+
+        was_built = provenance.has_kernels(model or torso)
+        self.model: ModelT = make(self.seed)
+        self.model.seed(self.seed)
+        self._needs_unit_scale = False
+        if self.config.normalize_observations is None:
+            normalizes = provenance.takes_normalized_inputs(self.model, has_own_weights)
+            self.config = self.config.replace(normalize_observations=bool(normalizes))
+            self._needs_unit_scale = normalizes is None
+
+    def _allocate(self, num_envs: int) -> None:
+        """Creates what learning needs, once. An agent that only acts does without."""
+        if self.num_envs is not None:
+            return
+        self.optimization.setup()
+        for name, part in self.source.setup(self.config, self.spaces, num_envs).items():
+            self.add_state(name, part)
+        if self._needs_unit_scale:
+            provenance.require_unit_scale(self.model, self.source.observations or {})
+        if self.config.normalize_observations and self.source.observations:
+            self.model.encoder.fit(self.source.observations)
+        self.num_envs = num_envs
+        try:
+            with building(self.seed + 1, self.config.dtype_policy):
+                self.setup(num_envs)
+                self.transforms.setup(self)
+        except BaseException:
+            self.num_envs = None
+            raise
+        inputs = self.model.example_inputs(1, masked=False, sample=False)
+        _, convolves = dependencies(
+            lambda: self.model.serve(map_structure(tf.constant, inputs), True), []
+        )
+        # XLA's convolutions are many times slower than TensorFlow's own inside a loop on a CPU.
+        is_faster = not convolves or "GPU" in self.optimization.guard.culprit.device
+        self.compiler.use_xla = is_faster and supports_xla(self.model)
+
+    def _accept(self, batch: Batch) -> None:
+        """Checks the first batch of each shape."""
+        batch.check(self.spaces, self.num_envs)
+        if missing := [key for key in self.config.step_info if key not in batch.info]:
+            raise UsageError(f"step_info lists {missing[0]!r}, which batch.info lacks.")
+        if self._needs_unit_scale:
+            layout = self.spaces.observation_layout
+            provenance.require_unit_scale(self.model, layout.by_name(batch.next_observation))
+        self._allocate(batch.reward.shape[1])
 
     def _layer_state(self) -> State:
         state = read_layer_state(self.model)
@@ -410,45 +437,3 @@ class Agent(Generic[ConfigT, ModelT]):
         self.model.load_layer_state(state.get(LAYER_STATE, {}))
         if self.model.revision != revision:
             self.compiler.forget()
-
-    def _loss_scale(self) -> LossScale | None:
-        if self.optimizer_pattern and self.optimizer_pattern.loss_scale:
-            return LossScale(*self.optimizer_pattern.loss_scale)
-        is_needed = self.config.like_keras_fit and computes_in_float16(self.model)
-        return LossScale() if is_needed else None
-
-    def _names_of(self, weights: Sequence[keras.Variable]) -> dict[str, keras.Variable]:
-        """Weights by their names in the model. Those outside it go by their own."""
-        names = {id(weight): name for name, weight in named_weights(self.model).items()}
-        others = [weight for weight in weights if id(weight) not in names]
-        for weight, name in zip(others, distinct_names(w.name for w in others), strict=True):
-            names[id(weight)] = f"other/{name}"
-        return {names[id(weight)]: weight for weight in weights}
-
-    def _accept(self, batch: Batch) -> None:
-        batch.check(self.spaces, self.num_envs)
-        self.prepare(batch.reward.shape[1])
-
-
-@contextlib.contextmanager
-def with_dtype_policy(name: str | None) -> Iterator[None]:
-    previous = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(name or previous)
-    try:
-        yield
-    finally:
-        keras.config.set_dtype_policy(previous)
-
-
-@contextlib.contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Keras draws its layers' seeds from Python's generator; the caller's state is put back."""
-    with _SEEDING:
-        python_state, numpy_state = random.getstate(), np.random.get_state()
-        random.seed(seed)
-        np.random.seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)

@@ -29,10 +29,13 @@ class BC(Agent[BCConfig, ActorCriticModel]):
 
     def default_model(self, torso: UserTorso | None) -> ActorCriticModel:
         options = self.torso_options(torso)
-        model = ActorCriticNetwork(self.spaces, log_std_init=self.config.log_std_init, **options)
+        model = ActorCriticNetwork(self.spaces, **options)
         model.initialize()
         model.critic.kernel.assign(tf.zeros(model.critic.kernel.shape))
         return model
+
+    def configure_model(self) -> None:
+        self.model.set_log_std(self.config.log_std_init)
 
     def setup(self, num_envs: int) -> None:
         layout = self.spaces.observation_layout
@@ -40,11 +43,15 @@ class BC(Agent[BCConfig, ActorCriticModel]):
         observation = layout.unflatten(layout.zeros(1))
 
         def outputs() -> Any:
-            added = self.effects.losses_of(lambda: self.model(observation, training=True))
-            return self._log_prob(observation, action, None, False), added
+            added = self.optimization.effects.losses_of(
+                lambda: self.model(observation, training=True)
+            )
+            return self._log_prob(observation, action, None, True), added
 
         used, _ = dependencies(outputs, self.model.trainable_variables)
-        self.optimizer = self.make_optimizer(used, "the cloning loss")
+        trained = set(map(id, [*used, *self.optimization.effects.auxiliary.weights]))
+        weights = [weight for weight in self.model.trainable_variables if id(weight) in trained]
+        self.optimizer = self.make_optimizer(weights, "the cloning loss")
 
     def rollout_length(self, num_envs: int) -> int:
         return max(1, self.config.batch_size // num_envs)

@@ -1,16 +1,19 @@
 """Conservative Q-learning for discrete actions."""
 
 import math
+from typing import Any
 
 import tensorflow as tf
 
 from tfrl.agents.dqn import DQN
 from tfrl.configs.offline import CQLConfig
 from tfrl.ops.distributions import apply_mask, select
-from tfrl.replay.buffer import Transitions
+from tfrl.replay.samples import Transitions
 
 # The relative penalty's unit of Q, as a share of the spread of the log's returns.
 _UNIT = 0.04
+# The default relative penalties.
+_FROM_A_LOG, _ONLINE = 0.05, 0.25
 
 
 class CQL(DQN):
@@ -29,44 +32,29 @@ class CQL(DQN):
     config_class = CQLConfig
     config: CQLConfig
 
-    @property
-    def penalty_weight(self) -> float:
-        config, returns = self.config, self.source.returns
-        if config.penalty is not None:
-            return config.penalty
-        if returns and self._is_relative:
-            return config.relative_penalty * math.sqrt(returns.horizon)
-        return self.fixed_penalty
+    def derived_settings(self) -> dict[str, Any]:
+        relative = (
+            (_FROM_A_LOG if self.source.returns else _ONLINE)
+            if self.config.penalty is None
+            else None
+        )
+        return super().derived_settings() | {"relative_penalty": relative}
 
-    @property
-    def fixed_penalty(self) -> float:
-        """The default weight in reward units."""
-        return 0.25
-
-    @property
-    def loss_kind(self) -> str:
-        # The Huber loss would take rare large rewards for outliers.
-        return self.config.loss or ("mse" if self._is_relative else "huber")
-
-    @property
-    def _is_relative(self) -> bool:
-        config = self.config
-        is_fixed = config.in_reward_units or self.counts_typical_rewards
-        return self.source.is_fixed and config.penalty is None and not is_fixed
+    def penalty_and_unit(self) -> tuple[Any, tf.Tensor | float]:
+        """The penalty's weight, and the unit in which it measures Q, in those of the network."""
+        config, returns, scale = self.config, self.source.returns, self.model.value_scale
+        if config.relative_penalty is None:
+            return config.penalty, 1 / tf.convert_to_tensor(scale)
+        if returns is None:
+            return config.relative_penalty, 1.0
+        unit = _UNIT * returns.spread / tf.convert_to_tensor(scale)
+        return config.relative_penalty * math.sqrt(returns.horizon), unit
 
     def penalty(self, quantiles: tf.Tensor, sample: Transitions) -> tf.Tensor | float:
-        if not self.penalty_weight:
+        weight, unit = self.penalty_and_unit()
+        if not tf.is_tensor(weight) and not weight:
             return 0.0
-        unit = self._unit()
         q = tf.reduce_mean(quantiles, -1) / unit
         soft_maximum = tf.reduce_logsumexp(apply_mask(q, sample.action_mask), -1)
         # The TD loss is a square, so this is the penalty on a network that learned in that unit.
-        return self.penalty_weight * unit**2 * (soft_maximum - select(q, sample.action))
-
-    def _unit(self) -> tf.Tensor | float:
-        """The unit in which the penalty measures Q, in those of the network."""
-        if self.config.normalize_rewards or self.counts_typical_rewards:
-            return 1.0
-        returns = self.source.returns
-        in_rewards = _UNIT * returns.spread if returns and self._is_relative else 1.0
-        return in_rewards / tf.convert_to_tensor(self.model.value_scale)
+        return weight * unit**2 * (soft_maximum - select(q, sample.action))

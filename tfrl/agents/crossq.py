@@ -2,13 +2,13 @@
 
 import tensorflow as tf
 
-from tfrl.agents.continuous_control import SoftControlAgent
+from tfrl.agents.common.continuous_control import SoftControlAgent
 from tfrl.configs.algorithms import CrossQConfig
 from tfrl.errors import UsageError
 from tfrl.ops.control import Metrics
 from tfrl.programs.compiled import Knobs
 from tfrl.programs.tracing import added_losses
-from tfrl.replay.buffer import Transitions
+from tfrl.replay.samples import Transitions
 from tfrl.spaces.layout import map_structure
 
 _ACTOR_METRICS = ("actor_loss", "actor_grad_norm", "entropy")

@@ -2,18 +2,20 @@
 
 from typing import Any, ClassVar
 
+import keras
 import tensorflow as tf
 
+from tfrl.agents.common.q_learning import QLearningAgent, quantiles_of
 from tfrl.agents.off_policy import OffPolicyAgent
-from tfrl.agents.q_learning import QLearningAgent, quantiles_of
 from tfrl.configs.algorithms import DQNConfig
 from tfrl.errors import UsageError
 from tfrl.models.q import QModel
+from tfrl.models.sublayers import sublayers
 from tfrl.ops import losses
 from tfrl.ops.control import Metrics, fold, merge_leading, repeat, scan
 from tfrl.optim.shrinkage import shrinkage_loss
 from tfrl.programs.compiled import Knobs
-from tfrl.replay.buffer import Transitions
+from tfrl.replay.samples import Transitions
 from tfrl.replay.sources import Minibatches
 from tfrl.spaces.batch import Batch
 from tfrl.spaces.layout import map_structure
@@ -42,6 +44,13 @@ class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
         if "learn" in vars(cls):
             cls.shares_target_pass = vars(cls).get("shares_target_pass", False)
 
+    def derived_settings(self) -> dict[str, Any]:
+        # Before a normalising layer, smaller weights compute the same.
+        normalizing = keras.layers.LayerNormalization | keras.layers.BatchNormalization
+        is_scale_free = any(isinstance(layer, normalizing) for layer in sublayers(self.model))
+        shrinks = self.source.is_fixed and self.config.normalize_rewards and not is_scale_free
+        return super().derived_settings() | {"shrinkage": float(shrinks)}
+
     def setup(self, num_envs: int) -> None:
         if self.config.shrinkage and not self.source.returns:
             raise UsageError("shrinkage depends on the size of a log. Give data, or leave it out.")
@@ -51,25 +60,6 @@ class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
     def update(self, batch: Batch, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         self.copy_target_if_due(knobs)
         return super().update(batch, knobs, seed)
-
-    @property
-    def loss_kind(self) -> str:
-        return self.config.loss
-
-    @property
-    def counts_typical_rewards(self) -> bool:
-        """Whether it learns from a log in units of a typical reward, not of the returns' spread."""
-        return False
-
-    @property
-    def shrinkage_weight(self) -> float:
-        config = self.config
-        if config.shrinkage is not None:
-            return config.shrinkage
-        if config.in_reward_units or self.counts_typical_rewards:
-            return 0.0
-        # Under a layer norm, smaller weights compute the same.
-        return 0.0 if self.user_code or config.layer_norm else 1.0
 
     def penalty(self, quantiles: tf.Tensor, sample: Transitions) -> tf.Tensor | float:
         """A further loss `[B]` on the quantiles `[B, n, K]` of all actions."""
@@ -88,15 +78,15 @@ class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
             taken = quantiles_of(quantiles, sample.action)
             error = tf.reduce_mean(target - taken, -1)
             if taken.shape[-1] == 1:
-                each = losses.td_loss(error, self.loss_kind, config.td_error_clip)
+                each = losses.td_loss(error, config.loss, config.td_error_clip)
             else:
                 each = losses.quantile_loss(taken, target, config.td_error_clip or 1.0)
             total = loss = tf.reduce_mean((each + self.penalty(quantiles, sample)) * sample.weight)
-            if (returns := self.source.returns) and self.shrinkage_weight:
+            if (returns := self.source.returns) and config.shrinkage:
                 weights = self.model.trainable_variables
                 inputs = self.model.flat_inputs(sample.observation)
                 shrinkage = shrinkage_loss(weights, inputs, error, returns.rows)
-                total += self.shrinkage_weight * shrinkage
+                total += config.shrinkage * shrinkage
         norm = self.descend(tape, total, knobs)
         q_value = tf.reduce_mean(taken) * self.model.value_scale
         return {"q_loss": loss, "q_value": q_value, "grad_norm": norm}, tf.abs(error)
@@ -108,7 +98,9 @@ class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
             return super()._gradient_steps(due, knobs, seed)
 
         def draw(_: Any, number: tf.Tensor) -> tuple[Any, dict[str, Any]]:
-            fields = due.draw(fold(seed, number))._asdict()
+            windows = due.draw(fold(seed, number))
+            steps, _ = self.transformed(windows.steps, seed)
+            fields = windows._replace(steps=steps).transitions()._asdict()
             return (), {name: part for name, part in fields.items() if part is not None}
 
         def group(number: tf.Tensor) -> Metrics:
@@ -130,6 +122,8 @@ class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
         config = self.config
         if config.tau is not None or not self.shares_target_pass:
             return 1  # A step may change the next one's target.
+        if len(self.transforms.each) > 1 or self.optimization.effects.auxiliary:
+            return 1  # The user's code sees each minibatch just before its step.
         inputs = sum(leaf.size for leaf in self.spaces.observation_layout.leaves)
         most = max(1, min(_MAX_ROWS, _MAX_INPUTS // inputs) // config.batch_size)
         return max(size for size in range(1, most + 1) if self.source.draws_ahead % size == 0)

@@ -25,7 +25,7 @@ class IMPALA(A2C):
 
     def targets(self, batch: Batch, now: Evaluation) -> tuple[tf.Tensor, tf.Tensor]:
         return returns.vtrace(
-            self.scaled(batch.reward),
+            batch.reward,
             now.value,
             self.next_values(batch, now),
             tf.exp(now.log_prob - batch.log_prob),

@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
+from tfrl.agents.common.q_learning import QLearningAgent
 from tfrl.agents.on_policy import discounts
-from tfrl.agents.q_learning import QLearningAgent
 from tfrl.configs.algorithms import NStepQConfig
 from tfrl.ops import losses, returns
 from tfrl.ops.control import Metrics, merge_leading
@@ -32,8 +32,9 @@ class NStepQ(QLearningAgent[NStepQConfig]):
         discount_t, continues_t = discounts(batch, config.gamma)
         if config.target_horizon == "one_step":
             continues_t = tf.zeros_like(continues_t)
-        reward_t = self.scaled(batch.reward)
-        target = merge_leading(returns.n_step_returns(reward_t, value_tp1, discount_t, continues_t))
+        target = merge_leading(
+            returns.n_step_returns(batch.reward, value_tp1, discount_t, continues_t)
+        )
         weight = tf.cast(steps.valid, tf.float32)
         with tf.GradientTape() as tape:
             q = select(self.model.q_values(steps.observation, training=True), steps.action)

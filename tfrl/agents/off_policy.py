@@ -1,4 +1,4 @@
-"""What the algorithms that learn from minibatches of transitions share."""
+"""The base of the algorithms that learn from minibatches of transitions."""
 
 from typing import TypeVar
 
@@ -8,29 +8,34 @@ from tfrl.agents.base import Agent, ModelT
 from tfrl.configs.agent import OffPolicyConfig
 from tfrl.ops.control import Metrics, fold, repeat
 from tfrl.programs.compiled import Knobs
-from tfrl.replay.buffer import Replay, Transitions
+from tfrl.replay.buffer import Replay
+from tfrl.replay.log_returns import LogReturns
+from tfrl.replay.samples import Transitions
 from tfrl.replay.sources import Minibatches, ReplaySource
 from tfrl.spaces.batch import Batch
 
 ConfigT = TypeVar("ConfigT", bound=OffPolicyConfig)
+# A network that starts at zero would take long to reach larger values.
+_MAX_SCALED_MEAN = 10
 
 
 class OffPolicyAgent(Agent[ConfigT, ModelT]):
-    """Hands each batch to its `source`, and learns from the minibatches that are then due.
+    """Learns from a replay, from a log, or from both. It takes the arguments of `Agent`.
 
-    Subclasses write `learn`. The source is a replay, unless the agent is given another.
+    A subclass writes `default_model`, `setup`, which calls this one's, and `learn`.
+    tfrl/agents/iql.py is a whole one.
+
+    Examples:
+        >>> issubclass(tfrl.SAC, tfrl.OffPolicyAgent)
+        True
     """
 
-    source_class = ReplaySource
+    replays, source_class = True, ReplaySource
 
     @property
     def replay(self) -> Replay:
         """The source's replay, if it has one."""
         return self.source.replay  # type: ignore[attr-defined, no-any-return]
-
-    @replay.setter
-    def replay(self, replay: Replay) -> None:
-        self.source.replay = replay  # type: ignore[attr-defined]
 
     def learn(
         self, sample: Transitions, knobs: Knobs, seed: tf.Tensor
@@ -39,7 +44,14 @@ class OffPolicyAgent(Agent[ConfigT, ModelT]):
         raise NotImplementedError
 
     def setup(self, num_envs: int) -> None:
-        self.source.setup(self, num_envs)
+        if self.source.returns and self.config.normalize_rewards and not self.model.has_learned:
+            self.model.value_scale.assign(self.fit_values(self.source.returns))
+
+    def fit_values(self, returns: LogReturns) -> float:
+        """Readies a new model for a log's returns, and gives the unit that it is to learn in."""
+        if self.model.start_values_at(returns.mean / returns.spread):
+            return returns.spread
+        return max(returns.spread, abs(returns.mean) / _MAX_SCALED_MEAN)
 
     def rollout_length(self, num_envs: int) -> int:
         return max(1, self.config.train_every // num_envs)
@@ -55,18 +67,20 @@ class OffPolicyAgent(Agent[ConfigT, ModelT]):
     def update(self, batch: Batch, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         due = self.source.minibatches(batch, knobs)
         if due.count is None:
-            return self._learn_sample(due.draw(seed), knobs, seed)
+            return self._gradient_step(due, knobs, seed)
         return self._gradient_steps(due, knobs, seed)
 
     def _gradient_steps(self, due: Minibatches, knobs: Knobs, seed: tf.Tensor) -> Metrics:
-        def step(number: tf.Tensor) -> Metrics:
-            own = fold(seed, number)
-            return self._learn_sample(due.draw(own), knobs, fold(own, 0))
+        return repeat(lambda number: self._gradient_step(due, knobs, fold(seed, number)), due.count)
 
-        return repeat(step, due.count)
+    def _gradient_step(self, due: Minibatches, knobs: Knobs, seed: tf.Tensor) -> Metrics:
+        windows = due.draw(seed)
+        steps, metrics = self.transformed(windows.steps, seed)
+        with self.minibatch(steps.map(lambda part: part[:1])):
+            sample = windows._replace(steps=steps).transitions()
+            return metrics | self._learn_sample(sample, knobs, fold(seed, 0))
 
     def _learn_sample(self, sample: Transitions, knobs: Knobs, seed: tf.Tensor) -> Metrics:
-        scaled = sample._replace(reward=self.scaled(sample.reward))
-        metrics, error = self.learn(scaled, knobs, seed)
-        self.source.report_errors(sample, error)
+        metrics, error = self.learn(sample, knobs, seed)
+        self.source.report_errors(sample.index, error)
         return metrics | {"td_error": tf.reduce_mean(error) * self.model.value_scale}

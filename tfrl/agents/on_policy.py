@@ -45,7 +45,7 @@ class OnPolicyAgent(Agent[ConfigT, ActorCriticModel]):
     model_class = ActorCriticModel
 
     def default_model(self, torso: UserTorso | None) -> ActorCriticModel:
-        names = ("shared_torso", "log_std_init", "sde", "recurrent", "recurrent_size")
+        names = ("shared_torso", "sde", "recurrent", "recurrent_size")
         options = {name: getattr(self.config, name) for name in names if hasattr(self.config, name)}
         return ActorCriticNetwork(self.spaces, **options, **self.torso_options(torso))
 
@@ -54,6 +54,7 @@ class OnPolicyAgent(Agent[ConfigT, ActorCriticModel]):
             raise UsageError("recurrent applies to the stock model. Your own sets state_size.")
         if self.config.sde and not self.model.policy_head.sde_features:
             raise UsageError("sde applies to the stock model. Your own passes sde_features.")
+        self.model.set_log_std(self.config.log_std_init)
 
     @property
     def noise(self) -> NoiseSpec:
@@ -61,7 +62,7 @@ class OnPolicyAgent(Agent[ConfigT, ActorCriticModel]):
         return dataclasses.replace(self.model.noise, hold=hold)
 
     def setup(self, num_envs: int) -> None:
-        critic = critic_weights(self.model) if self.rates.has_critic_rate else ()
+        critic = critic_weights(self.model) if self.config.critic_learning_rate is not None else ()
         weights = self.model.trainable_variables
         self.optimizer = self.make_optimizer(weights, "the loss", critic=critic)
 
@@ -87,7 +88,7 @@ class OnPolicyAgent(Agent[ConfigT, ActorCriticModel]):
     def advantages(self, batch: Batch, now: Evaluation) -> tf.Tensor:
         """GAE `[T, N]`."""
         return returns.generalized_advantages(
-            self.scaled(batch.reward),
+            batch.reward,
             tf.stop_gradient(now.value),
             self.next_values(batch, now),
             *discounts(batch, self.config.gamma),
@@ -109,7 +110,7 @@ class OnPolicyAgent(Agent[ConfigT, ActorCriticModel]):
         """`loss = policy + value_coef * value - entropy_coef * entropy` and its mean parts."""
         policy, value, entropy = (losses.weighted_mean(x, weight) for x in (policy, value, entropy))
         loss = policy + self.config.value_coef * value  # type: ignore[attr-defined]
-        if self.config.entropy_coef:
+        if tf.is_tensor(self.config.entropy_coef) or self.config.entropy_coef:
             loss -= self.config.entropy_coef * entropy
         return {"loss": loss, "policy_loss": policy, "value_loss": value, "entropy_loss": -entropy}
 

@@ -1,10 +1,15 @@
 """Q-learning over candidates that are described by features."""
 
+from typing import Any
+
+import tensorflow as tf
+
 from tfrl.agents.cql import CQL
 from tfrl.configs.offline import ParametricDQNConfig
 from tfrl.errors import UsageError
 from tfrl.models.parametric import ParametricQModel, ParametricQNetwork
 from tfrl.models.torsos import UserTorso
+from tfrl.replay.log_returns import LogReturns
 
 _LONG_HORIZON = 20
 
@@ -23,23 +28,30 @@ class ParametricDQN(CQL):
     model_class = ParametricQModel
     config: ParametricDQNConfig
 
-    @property
-    def penalty_weight(self) -> float:
-        # SARSA's targets hold only actions that the log took.
-        is_needless = self.config.target == "sarsa" and self.config.penalty is None
-        return 0.0 if is_needless else super().penalty_weight
+    def derived_settings(self) -> dict[str, Any]:
+        derived = super().derived_settings() | {"loss": "mse"}
+        # SARSA's targets hold only actions that the log took, and an environment corrects the rest.
+        if self.config.penalty is None and (
+            self.config.target == "sarsa" or not self.source.returns
+        ):
+            derived["relative_penalty"] = 0.0
+        elif self.config.penalty is None and self._has_long_episodes:
+            derived["relative_penalty"] = 0.5
+        return derived | ({"loss": "huber", "shrinkage": 0.0} if self._has_long_episodes else {})
+
+    def fit_values(self, returns: LogReturns) -> float:
+        return returns.typical_reward if self._has_long_episodes else super().fit_values(returns)
+
+    def penalty_and_unit(self) -> tuple[Any, tf.Tensor | float]:
+        returns, relative = self.source.returns, self.config.relative_penalty
+        if returns and relative is not None and self._has_long_episodes:
+            return relative, returns.typical_reward / tf.convert_to_tensor(self.model.value_scale)
+        return super().penalty_and_unit()
 
     @property
-    def counts_typical_rewards(self) -> bool:
-        """Over long episodes, the fixed penalty and the Huber loss learn the better policy."""
-        config, returns = self.config, self.source.returns
-        is_left_open = config.scale_rewards is None and not config.in_reward_units
-        is_left_open &= config.relative_penalty == type(config).relative_penalty
-        return is_left_open and returns is not None and returns.horizon > _LONG_HORIZON
-
-    @property
-    def fixed_penalty(self) -> float:
-        return 0.5 if self.source.is_fixed else 0.0
+    def _has_long_episodes(self) -> bool:
+        """From such a log, the Huber loss in units of a typical reward learns the better policy."""
+        return self.source.returns is not None and self.source.returns.horizon > _LONG_HORIZON
 
     def default_model(self, torso: UserTorso | None) -> ParametricQModel:
         return ParametricQNetwork(self.spaces, **self.torso_options(torso))

@@ -4,7 +4,7 @@ import functools
 
 import tensorflow as tf
 
-from tfrl.agents.epochs import run_epoch
+from tfrl.agents.common.epochs import run_epoch
 from tfrl.agents.on_policy import OnPolicyAgent
 from tfrl.configs.algorithms import PPOConfig
 from tfrl.configs.schedules import scheduled
@@ -30,7 +30,7 @@ class PPO(OnPolicyAgent[PPOConfig]):
     def schedules(self, before: int, after: int) -> dict[str, float]:
         config = self.config
         clip = scheduled(config.clip_range_schedule, config.clip_range, 0.0, self.progress(before))
-        return super().schedules(before, after) | {"clip_range": clip}
+        return {"clip_range": clip} | super().schedules(before, after)
 
     def update(self, batch: Batch, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         config = self.config
@@ -46,7 +46,7 @@ class PPO(OnPolicyAgent[PPOConfig]):
             extras = {"advantage": advantage, "target": value + advantage, "old_value": old.value}
             whole = batch.replace(extras=batch.extras | extras)
             step = functools.partial(self._gradient_step, knobs=knobs)
-            return run_epoch(step, whole, config, fold(seed, number), until=until)
+            return run_epoch(self, step, whole, fold(seed, number), until=until)
 
         weight = tf.cast(batch.valid, tf.float32)
         critic = self.critic_metrics(old.value, old.value + first_advantage, weight)

@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.agents.epochs import run_epoch
+from tfrl.agents.common.epochs import run_epoch
+from tfrl.agents.common.q_learning import EpsilonGreedyAgent
 from tfrl.agents.on_policy import discounts
-from tfrl.agents.q_learning import EpsilonGreedyAgent
 from tfrl.configs.algorithms import PQNConfig
 from tfrl.errors import UsageError
 from tfrl.models.q import QModel
@@ -51,7 +51,7 @@ class PQN(EpsilonGreedyAgent[PQNConfig]):
         batch = batch.replace(extras={"target": self.targets(batch)})
         step = functools.partial(self._gradient_step, knobs=knobs)
         return repeat(
-            lambda epoch: run_epoch(step, batch, self.config, fold(seed, epoch)), self.config.epochs
+            lambda epoch: run_epoch(self, step, batch, fold(seed, epoch)), self.config.epochs
         )
 
     def targets(self, batch: Batch) -> tf.Tensor:
@@ -63,7 +63,7 @@ class PQN(EpsilonGreedyAgent[PQNConfig]):
         )
         value_tp1 = tf.reduce_max(apply_mask(next_q, batch.next_action_mask), -1)
         return returns.lambda_returns(
-            self.scaled(batch.reward),
+            batch.reward,
             value_tp1,
             *discounts(batch, self.config.gamma),
             self.config.gae_lambda,

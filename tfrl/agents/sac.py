@@ -4,20 +4,23 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.agents.continuous_control import SoftControlAgent
-from tfrl.agents.discrete_sac import DiscreteSAC
+from tfrl.agents.common.continuous_control import SoftControlAgent
+from tfrl.agents.common.discrete_soft_control import DiscreteSoftAgent
 from tfrl.configs.algorithms import SACConfig
+from tfrl.models.actor_critic import ActorCriticModel
+from tfrl.models.base import Model
+from tfrl.models.torsos import UserTorso
 from tfrl.ops.control import Metrics
 from tfrl.programs.compiled import Knobs
-from tfrl.replay.buffer import Transitions
+from tfrl.replay.samples import Transitions
 
 
-class SAC(SoftControlAgent[SACConfig]):
+class SAC(SoftControlAgent[SACConfig], DiscreteSoftAgent):  # type: ignore[misc]
     """Critics learn `r + gamma (min_i Q'_i(s', a') - alpha log pi(a'|s'))` for `a' ~ pi`.
 
     The policy descends `alpha log pi(a|s) - min_i Q_i(s, a)`, and the temperature alpha moves so
     that the entropy meets its target. Haarnoja et al. 2018, arXiv:1812.05905, algorithm 1.
-    For `Discrete` actions, calling this class gives a `DiscreteSAC`.
+    For `Discrete` actions, sums over them take the place of samples; see `DiscreteSoftAgent`.
 
     Examples:
         >>> agent = tfrl.SAC(tfrl.make_env("Pendulum-v1").spaces, train_every=8, gradient_steps=8)
@@ -25,14 +28,26 @@ class SAC(SoftControlAgent[SACConfig]):
 
     config_class = SACConfig
 
-    def __new__(cls, spaces: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if cls is SAC and getattr(spaces, "is_discrete", False):
-            return DiscreteSAC(spaces, *args, **kwargs)
-        return super().__new__(cls)
+    def check_spaces(self) -> None:
+        self._base().check_spaces(self)
+
+    def required_model(self) -> type[Model]:
+        return ActorCriticModel if self.spaces.is_discrete else self.model_class
+
+    def default_model(self, torso: UserTorso | None) -> Any:
+        return self._base().default_model(self, torso)
+
+    def configure_model(self) -> None:
+        self._base().configure_model(self)
+
+    def setup(self, num_envs: int) -> None:
+        self._base().setup(self, num_envs)
 
     def learn(
         self, sample: Transitions, knobs: Knobs, seed: tf.Tensor
     ) -> tuple[Metrics, tf.Tensor]:
+        if self.spaces.is_discrete:
+            return DiscreteSoftAgent.learn(self, sample, knobs, seed)
         temperature = self.temperature()
         shape = [2, sample.reward.shape[0], self.spaces.action_size]
         noise = tf.random.stateless_normal(shape, seed)
@@ -45,3 +60,7 @@ class SAC(SoftControlAgent[SACConfig]):
 
         actor = self.actor_step(sample.observation, noise[1], temperature, knobs)
         return metrics | actor | {"temperature": temperature}, error
+
+    def _base(self) -> Any:
+        """The base that knows this kind of action."""
+        return DiscreteSoftAgent if self.spaces.is_discrete else SoftControlAgent

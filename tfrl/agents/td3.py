@@ -4,12 +4,12 @@ import dataclasses
 
 import tensorflow as tf
 
-from tfrl.agents.continuous_control import ContinuousControlAgent
+from tfrl.agents.common.continuous_control import ContinuousControlAgent
 from tfrl.configs.algorithms import DDPGConfig, TD3Config
 from tfrl.models.inputs import NoiseSpec
 from tfrl.ops.control import Metrics
 from tfrl.programs.compiled import Knobs
-from tfrl.replay.buffer import Transitions
+from tfrl.replay.samples import Transitions
 
 
 class TD3(ContinuousControlAgent[TD3Config]):
@@ -42,6 +42,8 @@ class TD3(ContinuousControlAgent[TD3Config]):
         self, sample: Transitions, knobs: Knobs, seed: tf.Tensor
     ) -> tuple[Metrics, tf.Tensor]:
         config = self.config
+        if tf.is_tensor(config.noise_std):  # It follows a schedule.
+            self.model.noise_std.assign(config.noise_std)
         turn = tf.cast(self.critic_optimizer.iterations, tf.int64) % config.policy_delay
         with self.target.active():
             action = tf.tanh(self.model.mean_and_log_std(sample.next_observation)[0])

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tfrl.agents.td3 import TD3
 from tfrl.configs.offline import TD3BCConfig
-from tfrl.replay.buffer import Transitions
+from tfrl.replay.samples import Transitions
 
 
 class TD3BC(TD3):

@@ -15,7 +15,6 @@ from tfrl.optim.roles import policy_weights
 from tfrl.programs.compiled import Knobs
 from tfrl.programs.tracing import with_values
 from tfrl.spaces.batch import Batch
-from tfrl.spaces.layout import map_structure
 
 
 class TRPO(OnPolicyAgent[TRPOConfig]):
@@ -43,8 +42,8 @@ class TRPO(OnPolicyAgent[TRPOConfig]):
             weight for weight in self.model.trainable_variables if id(weight) not in in_policy
         ]
         self.optimizer = self.make_optimizer(others, "the critic's loss", rate=CRITIC_RATE)
-        self._layer_loss = self.effects.loss_for(self.policy_weights)
-        self._owners = self.guard.enrol("the policy's objective", self.policy_weights)
+        self._layer_loss = self.optimization.effects.loss_for(self.policy_weights)
+        self._owners = self.optimization.guard.enrol("the policy's objective", self.policy_weights)
 
     def update(self, batch: Batch, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         old = self.evaluate(batch)
@@ -90,7 +89,7 @@ class TRPO(OnPolicyAgent[TRPOConfig]):
         gradient = tape.gradient(before, start)
         parts = trust_region.unflatten(gradient, self.policy_weights)
         squares = tf.stack([tf.reduce_sum(tf.square(part)) for part in parts])
-        norm, safe = self.guard.check(squares, self._owners)
+        norm, safe = self.optimization.guard.check(squares, self._owners)
 
         direction, curvature = trust_region.conjugate_gradient(
             lambda v: self.fisher_product(start, steps, v) + config.cg_damping * v,
@@ -112,6 +111,8 @@ class TRPO(OnPolicyAgent[TRPOConfig]):
         )
         if self._layer_loss is not None:  # The critic's steps log what a pass adds.
             self._layer_loss.record(regularization(self._layer_loss.regularized))
+            if auxiliary := self._layer_loss.auxiliary:
+                auxiliary.total()
         for variable, value in self._as_weights(self._constrained(start + fraction * full_step)):
             variable.assign(value)
         return {
@@ -131,7 +132,7 @@ class TRPO(OnPolicyAgent[TRPOConfig]):
 
     def _constrained(self, parameters: tf.Tensor) -> tf.Tensor:
         """With the weights' constraints applied, as Keras does after a step."""
-        if not self.config.like_keras_fit or not any(w.constraint for w in self.policy_weights):
+        if not any(w.constraint for w in self.policy_weights):
             return parameters
         pairs = self._as_weights(parameters)
         return trust_region.flatten([w.constraint(x) if w.constraint else x for w, x in pairs])
@@ -140,25 +141,28 @@ class TRPO(OnPolicyAgent[TRPOConfig]):
         if self._layer_loss is None:
             return 0.0
         values = self._as_weights(parameters)
-        added = self.effects.losses_of(lambda: self.model(steps.observation, training=True), values)
+        added = self.optimization.effects.losses_of(
+            lambda: self.model(steps.observation, training=True), values
+        )
+        if auxiliary := self._layer_loss.auxiliary:
+            with with_values(self.policy_weights, [value for _, value in values]):
+                added.append(auxiliary.total(counts=False))
         return regularization(self._layer_loss.regularized, values) + sum(added)
 
     def _fit_critic(self, steps: Batch, knobs: Knobs, seed: tf.Tensor) -> Metrics:
-        data = (steps.observation, steps.extras["target"], steps.extras["weight"])
-
         def epoch(number: tf.Tensor) -> Metrics:
             indices, counted = minibatch_indices(
                 steps.reward.shape[0], self.config.critic_batch_size, fold(seed, number)
             )
 
             def step(row: tf.Tensor) -> Metrics:
-                observation, target, weight = map_structure(
-                    lambda part: tf.gather(part, indices[row]), data
-                )
+                own = steps.map(lambda part: tf.gather(part, indices[row]))
+                weight = own.extras["weight"] * counted[row]
                 with tf.GradientTape() as tape:
-                    _, value, _ = self.model.policy_and_critic(observation)
-                    loss = losses.weighted_mean(tf.square(value - target), weight * counted[row])
-                norm = self.optimizer.minimize(tape, loss, knobs)
+                    _, value, _ = self.model.policy_and_critic(own.observation)
+                    loss = losses.weighted_mean(tf.square(value - own.extras["target"]), weight)
+                with self.minibatch(own.replace(valid=weight > 0).map(lambda part: part[None])):
+                    norm = self.optimizer.minimize(tape, loss, knobs)
                 return {"value_loss": loss, "critic_grad_norm": norm}
 
             return repeat(step, indices.shape[0])

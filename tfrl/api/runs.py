@@ -27,6 +27,7 @@ def train(
     preset: str = "auto",
     model: Any = None,
     torso: Any = None,
+    transforms: Sequence[Any] = (),
     init_from: PathLike | None = None,
     eval_env: Any = None,
     callbacks: Sequence[Callback] | Callback | None = (),
@@ -47,6 +48,7 @@ def train(
         preset: "auto" for the environment's own, "none", or another environment's id.
         model: Your own network; see `Agent`.
         torso: Your own layers inside the stock network; see `Agent`.
+        transforms: `Transform`s of what it learns from, in order.
         init_from: A run whose best weights and network settings this one starts from.
         eval_env: Where to evaluate, if not in further copies of `env`.
         callbacks: `Callback`s, which are called in this order.
@@ -66,6 +68,7 @@ def train(
         512
     """
     settings |= {"steps": steps, "seed": seed, "preset": preset, "init_from": init_from}
+    settings |= {"transforms": transforms}
     request = Request.of(
         algo=algo, env=env, eval_env=eval_env, model=model, torso=torso, **settings
     )

@@ -58,7 +58,7 @@ def _summary(run: Any, request: Any) -> str:
             f"last {trainer.last_score:.6g}."
         )
     folder = shlex.quote(str(run.run_dir))
-    network = training.code_flags(request, "algo", "model", "torso")
+    network = training.code_flags(request, "algo", "model", "torso", "transforms")
     env = training.code_flags(request, "wrappers", "env", "opponent")
     out = shlex.quote(str(Path("export") / run.run_dir.name))
     log = origin_of(run.agent).get("log")

@@ -29,6 +29,7 @@ def define_training(values: flags.FlagValues) -> None:
         "env": "A Gymnasium id, module:Id if a module of yours registers it, or the "
         "module:function that makes a PettingZoo game.",
         "steps": "Environment steps in total. Default: the preset's, or 100000.",
+        "transforms": "Your own transforms, as module:Class,module:Class.",
         "init_from": "A run whose best weights this one starts from.",
     }.items():
         flags.DEFINE_string(name, None, text, flag_values=values)
@@ -89,7 +90,7 @@ def request_of(values: flags.FlagValues) -> "Request":
     others = [algorithm.config for algorithm in ALGORITHMS.values()]
     settings = given_settings(values, *own, RunConfig, DataConfig, *others)
     settings |= {} if values.updates is None else {"updates": values.updates}
-    names = ("algo", "env", "preset", "init_from", "model", "torso")
+    names = ("algo", "env", "preset", "init_from", "model", "torso", "transforms")
     steps = values.steps and parse_value("steps", values.steps, int)
     return Request.of(**{name: values[name].value for name in names}, steps=steps, **settings)
 

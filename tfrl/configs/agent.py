@@ -30,7 +30,7 @@ class AgentConfig(LearnerConfig):
         *("dropout", "sde", "normalize_observations"),
         *("attention_layers", "attention_size"),
         # Values keep the parent's units, and the temperature is in those.
-        "temperature",
+        *("normalize_rewards", "temperature"),
     )
 
     num_envs: int = setting(1, "Environments that are stepped side by side.", minimum=1)
@@ -53,7 +53,7 @@ class AgentConfig(LearnerConfig):
     encode: Any = setting(
         {},
         "How each key of the observation reaches the network, as key=kind,key=kind or JSON: embed, "
-        "symbols, raw, image, ignore, set or pointer.",
+        "symbols, raw, flat, image, ignore, set or pointer.",
     )
     attention_layers: int = setting(2, "Attention blocks for each set or graph.", minimum=1)
     attention_size: int = setting(32, "Features of each item within them.", minimum=1)
@@ -71,9 +71,6 @@ class AgentConfig(LearnerConfig):
     optimizer: str = setting("adam", "The name of a Keras optimiser.")
     optimizer_kwargs: dict[str, Any] = setting({}, "Further arguments of the optimiser, as JSON.")
     learning_rate: float = setting(3e-4, "Learning rate at the start.", minimum=0)
-    custom_learning_rate: dict[str, Any] = setting(
-        {}, "A Keras schedule in its place, as JSON with the class_name and the config."
-    )
     learning_rate_schedule: str = setting(
         "constant", "How the learning rate moves to its final value.", choices=SCHEDULES
     )
@@ -82,17 +79,17 @@ class AgentConfig(LearnerConfig):
         None, "Steps that the schedules span; none for the run's length.", minimum=1
     )
     max_grad_norm: float | None = setting(0.5, "Limit on the gradient's global norm.", above=0)
-    like_keras_fit: bool = setting(
-        True,
-        "Count the layers' own losses, move their statistics, and scale float16 losses.",
-        when_missing=False,
+    schedules: dict[str, Any] = setting(
+        {}, "Keras schedules by the setting that follows each, as JSON with class_name and config."
     )
 
-    normalize_observations: bool = setting(
-        False, "Standardise Box observations by running statistics, inside the model."
+    normalize_observations: bool | None = setting(
+        None,
+        "Standardise Box observations by their statistics, inside the model; none does so unless "
+        "the network already knows its inputs.",
     )
     normalize_rewards: bool = setting(
-        False, "Divide rewards by the running deviation of the discounted return."
+        True, "Learn in units of the deviation of the discounted return. Reported values stay true."
     )
     clip_rewards: float | None = setting(
         None, "Learn from rewards clipped to this size. Reported returns stay true.", above=0
@@ -116,8 +113,6 @@ class AgentConfig(LearnerConfig):
 class ActorCriticConfig(AgentConfig):
     """Algorithms that learn a stochastic policy and a critic from rollouts."""
 
-    in_units_of_reward = ("entropy_coef", "value_coef", "trust_region")
-
     num_envs: int = override(AgentConfig, "num_envs", 8)
     rollout_length: int = setting(128, "Steps of each environment in a batch.", minimum=1)
     gae_lambda: float = setting(0.95, "Trace decay of the return estimator.", minimum=0, maximum=1)
@@ -130,9 +125,6 @@ class ActorCriticConfig(AgentConfig):
         "First rate of the weights that only a critic uses; none for learning_rate.",
         minimum=0,
     )
-    custom_critic_learning_rate: dict[str, Any] = setting(
-        {}, "A Keras schedule in place of critic_learning_rate, as JSON."
-    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -140,7 +132,9 @@ class OnPolicyConfig(ActorCriticConfig):
     """Actor-critics for every kind of action."""
 
     normalize_advantages: bool = setting(True, "Standardise advantages before the policy loss.")
-    log_std_init: float = setting(0.0, "First log standard deviation of continuous actions.")
+    log_std_init: float | None = setting(
+        None, "First log deviation of continuous actions; none for the model's own, usually 0."
+    )
     sde: bool = setting(False, "State-dependent exploration: smooth noise for Box actions.")
     sde_every: int = setting(4, "Steps for which that noise is held.", minimum=1)
 
@@ -156,15 +150,14 @@ class JointLossConfig(OnPolicyConfig):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OffPolicyConfig(AgentConfig):
-    """Algorithms that learn from a replay of transitions."""
+    """Algorithms that learn from a replay of transitions.
+
+    Examples:
+        >>> OffPolicyConfig(train_every=8).derived()
+        {'gradient_steps': 8}
+    """
 
     learns_from: ClassVar[tuple[str, ...]] = ("env", "log")
-    in_units_of_reward: ClassVar[tuple[str, ...]] = (
-        "loss",
-        "td_error_clip",
-        "temperature",
-        "tune_temperature",
-    )
 
     hidden: tuple[int, ...] = override(AgentConfig, "hidden", (256, 256))
     activation: str = override(AgentConfig, "activation", "relu")
@@ -175,8 +168,10 @@ class OffPolicyConfig(AgentConfig):
     random_warmup: bool = setting(
         True, "Take those steps at random. It is off where a run starts from a trained policy."
     )
-    train_every: int = setting(1, "Steps between bursts of gradient steps.", minimum=1)
-    gradient_steps: int = setting(1, "Gradient steps in a burst.", minimum=1)
+    train_every: int = setting(20, "Steps between bursts of gradient steps.", minimum=1)
+    gradient_steps: int | None = setting(
+        None, "Gradient steps in a burst; none for as many as train_every.", minimum=1
+    )
     n_step: int = setting(1, "Rewards that a target sums before it bootstraps.", minimum=1)
     prioritized: bool = setting(False, "Sample transitions by the size of their TD error.")
     priority_alpha: float = setting(0.6, "Exponent of the priorities.", minimum=0)
@@ -192,25 +187,13 @@ class OffPolicyConfig(AgentConfig):
         0.5, "Share of each minibatch that comes from prefill.", above=0, below=1
     )
     max_scaled_return: float | None = setting(
-        None,
+        5.0,
         "With normalize_rewards, rewards shrink further until no return exceeds this size.",
         above=0,
     )
-    scale_rewards: bool | None = setting(
-        None,
-        "From a log, learn in units of the spread of its returns; none does so unless you give a "
-        "network, or a setting in reward units such as penalty.",
-        when_missing=False,
-    )
 
-    @property
-    def in_reward_units(self) -> bool:
-        """Whether learning from a log is to go by the rewards as they are."""
-        return self._has_reward_units() if self.scale_rewards is None else not self.scale_rewards
-
-    def _has_reward_units(self) -> bool:
-        """Whether a setting was given whose meaning depends on the rewards' scale."""
-        return False
+    def derived(self) -> dict[str, Any]:
+        return super().derived() | {"gradient_steps": self.train_every}
 
     def validate(self) -> None:
         if self.buffer_size < self.batch_size:
@@ -226,8 +209,8 @@ class OffPolicyConfig(AgentConfig):
 class EpsilonGreedyConfig(AgentConfig):
     """Algorithms that learn Q-values of discrete actions and explore epsilon-greedily."""
 
-    in_units_of_reward: ClassVar[tuple[str, ...]] = ("loss", "td_error_clip")
-
+    # At a constant rate, a greedy policy keeps swinging.
+    learning_rate_schedule: str = override(AgentConfig, "learning_rate_schedule", "linear")
     dueling: bool = setting(False, "Split Q into a state value and advantages.")
     loss: str = setting("huber", "Loss on the TD error.", choices=("huber", "mse"))
     td_error_clip: float | None = setting(None, "Limit on the TD error in the gradient.", above=0)

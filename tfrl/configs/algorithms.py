@@ -29,8 +29,6 @@ class A2CConfig(JointLossConfig):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PPOConfig(JointLossConfig):
     rollout_length: int = override(JointLossConfig, "rollout_length", 256)
-    # Otherwise large rewards let the critic's gradient use up the clipped norm.
-    normalize_rewards: bool = override(AgentConfig, "normalize_rewards", True)
     epochs: int = setting(10, "Passes over each batch.", minimum=1)
     minibatch_size: int = setting(64, "Steps in a gradient step, at most.", minimum=1)
     clip_range: float = setting(0.2, "How far the probability ratio may leave 1.", above=0)
@@ -113,7 +111,6 @@ class PQNConfig(EpsilonGreedyConfig):
     activation: str = override(AgentConfig, "activation", "relu")
     layer_norm: bool = override(AgentConfig, "layer_norm", True)
     learning_rate: float = override(AgentConfig, "learning_rate", 1e-3)
-    learning_rate_schedule: str = override(AgentConfig, "learning_rate_schedule", "linear")
     max_grad_norm: float | None = override(AgentConfig, "max_grad_norm", 10.0)
     loss: str = override(EpsilonGreedyConfig, "loss", "mse")
     rollout_length: int = override(ActorCriticConfig, "rollout_length", 32)
@@ -128,26 +125,24 @@ class PQNConfig(EpsilonGreedyConfig):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DQNConfig(OffPolicyConfig, QLearningConfig):
     learning_rate: float = override(AgentConfig, "learning_rate", 5e-4)
+    learning_rate_schedule: str = override(AgentConfig, "learning_rate_schedule", "linear")
     max_grad_norm: float | None = override(AgentConfig, "max_grad_norm", 10.0)
     # The Huber loss takes the large errors at rare episode ends for outliers, and learns past them.
     loss: str = override(QLearningConfig, "loss", "mse")
     batch_size: int = override(OffPolicyConfig, "batch_size", 64)
     buffer_size: int = override(OffPolicyConfig, "buffer_size", 100_000)
     train_every: int = override(OffPolicyConfig, "train_every", 32)
-    gradient_steps: int = override(OffPolicyConfig, "gradient_steps", 8)
+    gradient_steps: int | None = override(OffPolicyConfig, "gradient_steps", 8)
     n_step: int = override(OffPolicyConfig, "n_step", 3)
     quantiles: int | None = setting(
         None, "Learn this many quantiles of the return instead of its mean.", minimum=1
     )
     shrinkage: float | None = setting(
         None,
-        "From a log, the strength of a penalty on weights that fit noise; none is 1 for scaled "
-        "rewards, else 0.",
+        "From a log, the strength of a penalty on weights that fit noise; none for 1 with "
+        "normalize_rewards, unless the network normalises its layers.",
         minimum=0,
     )
-
-    def _has_reward_units(self) -> bool:
-        return self.loss == "huber" or self.td_error_clip is not None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -158,9 +153,6 @@ class CriticsConfig(OffPolicyConfig):
         2, "Critics; targets use the lowest of their values. For crossq, see pessimism.", minimum=1
     )
     critic_learning_rate: float | None = override(ActorCriticConfig, "critic_learning_rate", None)
-    custom_critic_learning_rate: dict[str, Any] = override(
-        ActorCriticConfig, "custom_critic_learning_rate", {}
-    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -198,7 +190,12 @@ class DDPGConfig(TD3Config):
 class MaxEntropyConfig(CriticsConfig):
     """Those that maximise the policy's entropy beside the return."""
 
-    temperature: float = setting(1.0, "Weight of the entropy; where tuning starts.", above=0)
+    temperature: float | None = setting(
+        None,
+        "Weight of the entropy, in the critics' units, and where tuning starts; none for 2% of the "
+        "returns' deviation, or without normalize_rewards for 1.",
+        above=0,
+    )
     tune_temperature: bool = setting(True, "Adjust the temperature towards target_entropy.")
     target_entropy: float | None = setting(
         None,
@@ -206,8 +203,10 @@ class MaxEntropyConfig(CriticsConfig):
         "Discrete actions, none means 30% of the largest possible entropy.",
     )
 
-    def _has_reward_units(self) -> bool:
-        return not self.tune_temperature or self.temperature != 1
+    def derived(self) -> dict[str, Any]:
+        # A reward is a small part of a return's deviation, and the entropy must not drown it.
+        temperature = 0.02 * self.return_spread if self.normalize_rewards else 1.0
+        return super().derived() | {"temperature": temperature}
 
     def validate(self) -> None:
         super().validate()
@@ -228,6 +227,8 @@ class CrossQConfig(MaxEntropyConfig):
     optimizer_defaults: ClassVar = {"adam": {"beta_1": 0.5}}
 
     learning_rate: float = override(AgentConfig, "learning_rate", 2e-3)
+    # At a constant rate, critics without a target keep swinging.
+    learning_rate_schedule: str = override(AgentConfig, "learning_rate_schedule", "linear")
     policy_delay: int = override(TD3Config, "policy_delay", 3)
     # Half the paper's, because the critics see each transition's two observations.
     batch_size: int = override(OffPolicyConfig, "batch_size", 128)

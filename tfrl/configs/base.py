@@ -1,12 +1,13 @@
 """Frozen, validated settings: the one source of keyword arguments, flags, help and docs."""
 
+import contextlib
 import dataclasses
 import functools
 import math
 import numbers
 import types
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from tfrl.errors import UsageError, suggest
@@ -29,7 +30,6 @@ def setting(
     maximum: float | None = None,
     below: float | None = None,
     choices: Sequence[str] | None = None,
-    when_missing: Any = dataclasses.MISSING,
 ) -> Any:
     """Declares a field of a config.
 
@@ -41,8 +41,6 @@ def setting(
         maximum: The largest allowed value.
         below: Values must stay under this.
         choices: The allowed texts.
-        when_missing: The value for a stored run from before the setting existed, where `default`
-            would change how that run behaves.
 
     Returns:
         A dataclass field.
@@ -54,8 +52,7 @@ def setting(
         ...     epochs: int = setting(20, "Gradient steps on each batch.", minimum=1)
     """
     limits = {"minimum": minimum, "above": above, "maximum": maximum, "below": below}
-    earlier = {} if when_missing is dataclasses.MISSING else {"when_missing": when_missing}
-    return _field(default, {"help": help, "choices": choices, **limits, **earlier})
+    return _field(default, {"help": help, "choices": choices, **limits})
 
 
 def override(config: type["Config"], name: str, default: Any) -> Any:
@@ -78,11 +75,8 @@ class Config:
     """
 
     def __post_init__(self) -> None:
-        for name, field in self.fields().items():
-            value = self.coerce(name, getattr(self, name))
-            for item in value if isinstance(value, tuple) else [value]:
-                _check_range(name, item, field.metadata)
-            object.__setattr__(self, name, value)
+        for name in self.fields():
+            object.__setattr__(self, name, self.checked(name, getattr(self, name)))
         self.validate()
 
     def validate(self) -> None:
@@ -103,6 +97,19 @@ class Config:
         return _coerce(name, value, cls.types()[name])
 
     @classmethod
+    def checked(cls, name: str, value: Any) -> Any:
+        """`value` in the type of the field `name`, if it is within that field's range."""
+        value = cls.coerce(name, value)
+        for item in value if isinstance(value, tuple) else [value]:
+            _check_range(name, item, cls.__dataclass_fields__[name].metadata)
+        return value
+
+    @classmethod
+    def real_settings(cls) -> list[str]:
+        """The names of those that hold a real number, and so can be a rate or follow a schedule."""
+        return [name for name in cls.fields() if unwrap_optional(cls.types()[name])[0] is float]
+
+    @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
         """Builds the config, naming any setting that it does not have."""
         known = cls.fields()
@@ -111,13 +118,6 @@ class Config:
                 owner = cls.__name__.removesuffix("Config")
                 raise UsageError(f"{owner} has no setting {name!r}.{suggest(name, known)}")
         return cls(**values)
-
-    @classmethod
-    def from_stored(cls, values: Mapping[str, Any]) -> Self:
-        """`from_dict` for a stored run, which behaves as it did before newer settings existed."""
-        metadata = {name: field.metadata for name, field in cls.fields().items()}
-        earlier = {name: m["when_missing"] for name, m in metadata.items() if "when_missing" in m}
-        return cls.from_dict({**earlier, **values})
 
     @classmethod
     def default_text(cls, name: str) -> str:
@@ -134,6 +134,16 @@ class Config:
 
     def replace(self, **changes: Any) -> Self:
         return self.from_dict({**self.to_dict(), **changes})
+
+    @contextlib.contextmanager
+    def standing_in(self, values: Mapping[str, Any]) -> Iterator[None]:
+        """A block in which some settings read as `values`, such as the tensors of a schedule."""
+        own = {name: getattr(self, name) for name in values}
+        vars(self).update(values)
+        try:
+            yield
+        finally:
+            vars(self).update(own)
 
 
 def unwrap_optional(kind: Any) -> tuple[Any, bool]:

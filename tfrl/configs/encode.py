@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tfrl.errors import UsageError, suggest
 
-KINDS = ("embed", "symbols", "raw", "image", "ignore", "set", "pointer")
+KINDS = ("embed", "symbols", "raw", "flat", "image", "ignore", "set", "pointer")
 # The key that stands for the whole observation.
 WHOLE = ""
 _SIZED_KINDS = ("embed", "symbols", "set", "pointer")

@@ -2,9 +2,10 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from tfrl.configs.base import Config
+from tfrl.errors import UsageError, suggest
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -18,7 +19,6 @@ class LearnerConfig(Config):
         is_pretrained: Whether it tunes a given language model, so that its text is prompts.
         fixed_by_parent: Settings that decide what its weights compute, so `init_from` fixes them.
         inherited: Further settings that `init_from` hands down, unless they are given.
-        in_units_of_reward: Settings whose meaning depends on the size of the rewards.
         return_spread: The deviation that `normalize_rewards` gives the discounted returns.
         optimizer_defaults: Arguments of an optimiser by its name, under `optimizer_kwargs`.
     """
@@ -29,16 +29,39 @@ class LearnerConfig(Config):
     is_pretrained: ClassVar[bool] = False
     fixed_by_parent: ClassVar[tuple[str, ...]] = ()
     inherited: ClassVar[tuple[str, ...]] = ()
-    in_units_of_reward: ClassVar[tuple[str, ...]] = ()
     return_spread: ClassVar[float] = 1.0
     optimizer_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in getattr(self, "schedules", ()):
+            if name not in (known := self.real_settings()):
+                raise UsageError(
+                    f"Only a setting that is a real number can follow a schedule, and {name} is "
+                    f"none.{suggest(name, known)}"
+                )
+
     @classmethod
-    def after_pretraining(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Defaults for a model that has learned already: it acts by its policy from the start."""
-        fields, defaults = cls.fields(), {}
-        if "random_warmup" in fields:
-            defaults["random_warmup"] = False
-        if "final_epsilon" in fields:
-            defaults["epsilon"] = settings.get("final_epsilon", fields["final_epsilon"].default)
-        return defaults
+    def merged(
+        cls,
+        given: Mapping[str, Any],
+        *,
+        preset: Mapping[str, Any] | None = None,
+        handed_down: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """The one place where settings merge. Later ones win:
+
+        the defaults, the `preset`, what is `handed_down` with trained weights, what was `given`.
+        `handed_down` is `None` for new weights. Trained ones act by their policy from the start.
+        """
+        fields, values = cls.fields(), {**(preset or {}), **(handed_down or {})}
+        if handed_down is not None:
+            values["random_warmup"] = False
+            if "final_epsilon" in fields:
+                final = {**values, **given}.get("final_epsilon", fields["final_epsilon"].default)
+                values["epsilon"] = final
+        return cls.from_dict({k: v for k, v in values.items() if k in fields} | dict(given))
+
+    def derived(self) -> dict[str, Any]:
+        """Defaults that follow from other settings. They fill those that are `None`."""
+        return {}

@@ -62,7 +62,7 @@ class FinetuneConfig(LearnerConfig):
     learning_rate: float | None = setting(
         None, f"None takes {_LORA_RATE} with lora_rank, and {_FULL_RATE} without.", minimum=0
     )
-    custom_learning_rate: dict[str, Any] = override(AgentConfig, "custom_learning_rate", {})
+    schedules: dict[str, Any] = override(AgentConfig, "schedules", {})
     max_grad_norm: float = override(sequence.SequenceTrainerConfig, "max_grad_norm", 1.0)
 
     def validate(self) -> None:
@@ -105,8 +105,5 @@ class FinetuneActorCriticConfig(FinetuneConfig):
     gae_lambda: float = override(sequence.ActorCriticConfig, "gae_lambda", 0.95)
     critic_hidden: tuple[int, ...] = override(sequence.ActorCriticConfig, "critic_hidden", (128,))
     critic_learning_rate: float = override(sequence.ActorCriticConfig, "critic_learning_rate", 1e-3)
-    custom_critic_learning_rate: dict[str, Any] = override(
-        sequence.ActorCriticConfig, "custom_critic_learning_rate", {}
-    )
     gradient_steps: int = override(sequence.ActorCriticConfig, "gradient_steps", 4)
     critic_warmup: int = override(sequence.ActorCriticConfig, "critic_warmup", 5)

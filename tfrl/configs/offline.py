@@ -3,7 +3,7 @@
 import dataclasses
 
 from tfrl.configs.agent import AgentConfig, OffPolicyConfig, OnPolicyConfig, QLearningConfig
-from tfrl.configs.algorithms import DQNConfig, TD3Config
+from tfrl.configs.algorithms import ContinuousControlConfig, DQNConfig, TD3Config
 from tfrl.configs.base import override, setting
 from tfrl.configs.ope import LogConfig
 from tfrl.errors import UsageError
@@ -36,50 +36,35 @@ class DataConfig(LogConfig):
 class CQLConfig(DQNConfig):
     hidden: tuple[int, ...] = override(AgentConfig, "hidden", (64, 64))
     learning_rate: float = override(AgentConfig, "learning_rate", 1e-3)
-    learning_rate_schedule: str = override(AgentConfig, "learning_rate_schedule", "linear")
     batch_size: int = override(OffPolicyConfig, "batch_size", 256)
-    loss: str | None = setting(  # type: ignore[assignment]
-        None,
-        "Loss on the TD error; none is mse with relative_penalty, else huber.",
-        choices=("huber", "mse"),
-    )
     n_step: int = override(OffPolicyConfig, "n_step", 1)
     tau: float | None = override(QLearningConfig, "tau", 0.005)
     penalty: float | None = setting(
         None,
-        "Weight of the conservative penalty, in reward units; none leaves it to relative_penalty, "
-        "or else is 0.25.",
+        "Weight of the conservative penalty, in reward units; none leaves it to relative_penalty.",
         minimum=0,
     )
-    relative_penalty: float = setting(
-        0.05,
-        "From a log, the conservative penalty's weight, whatever the rewards' scale. It grows with "
-        "the episodes' length.",
+    relative_penalty: float | None = setting(
+        None,
+        "That weight whatever the rewards' scale; none for the algorithm's own, which from a log "
+        "is 0.05. There it grows with the episodes' length.",
         minimum=0,
     )
 
     def validate(self) -> None:
         super().validate()
-        is_given = self.relative_penalty != type(self).relative_penalty
-        if is_given and (self.penalty is not None or self.in_reward_units):
-            raise UsageError(
-                "relative_penalty needs scaled rewards, and takes the place of penalty. Leave out "
-                "penalty, td_error_clip, loss=huber and scale_rewards=false."
-            )
-
-    def _has_reward_units(self) -> bool:
-        return self.penalty is not None or super()._has_reward_units()
+        if self.penalty is not None and self.relative_penalty is not None:
+            raise UsageError("Give either penalty, which is in reward units, or relative_penalty.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ParametricDQNConfig(CQLConfig):
     scores_candidates = True
 
-    penalty: float | None = setting(
+    loss: str | None = setting(  # type: ignore[assignment]
         None,
-        "Weight of the conservative penalty, in reward units; none leaves it to relative_penalty, "
-        "or else is 0.5 from a log and 0 online.",
-        minimum=0,
+        "Loss on the TD error; none for mse, or from a log of long episodes for huber.",
+        choices=("huber", "mse"),
     )
     target: str = setting(
         "max", "Bootstrap from the best next action, or the logged one.", choices=("max", "sarsa")
@@ -98,6 +83,29 @@ class TD3BCConfig(TD3Config):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class IQLConfig(OffPolicyConfig):
+    """The settings of `IQL`.
+
+    Examples:
+        >>> IQLConfig(expectile=0.9).expectile
+        0.9
+    """
+
+    learning_rate: float = override(AgentConfig, "learning_rate", 1e-3)
+    learning_rate_schedule: str = override(AgentConfig, "learning_rate_schedule", "linear")
+    hidden: tuple[int, ...] = override(AgentConfig, "hidden", (128, 128))
+    tau: float = override(QLearningConfig, "tau", 0.02)
+    critics: int = override(ContinuousControlConfig, "critics", 2)
+    expectile: float = setting(
+        0.7, "Which expectile of Q the value learns: 0.5 is the mean.", above=0, below=1
+    )
+    inverse_temperature: float = setting(
+        1.0, "How much more the policy copies an action for each deviation of advantage.", minimum=0
+    )
+    max_weight: float = setting(100.0, "Limit on an action's weight.", above=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class BCConfig(AgentConfig):
     learns_from = ("log",)
     imitates = True
@@ -105,7 +113,7 @@ class BCConfig(AgentConfig):
     learning_rate: float = override(AgentConfig, "learning_rate", 1e-3)
     max_grad_norm: float | None = override(AgentConfig, "max_grad_norm", 10.0)
     batch_size: int = override(OffPolicyConfig, "batch_size", 256)
-    log_std_init: float = override(OnPolicyConfig, "log_std_init", 0.0)
+    log_std_init: float | None = override(OnPolicyConfig, "log_std_init", None)
     stop_after: int | None = setting(
         3, "Evaluations without a lower held-out loss that end the run; none for no end.", minimum=1
     )

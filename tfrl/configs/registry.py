@@ -55,6 +55,7 @@ ALGORITHMS = _by_name(
     cql=(offline.CQLConfig, "cql:CQL"),
     parametric_dqn=(offline.ParametricDQNConfig, "parametric_dqn:ParametricDQN"),
     td3_bc=(offline.TD3BCConfig, "td3_bc:TD3BC"),
+    iql=(offline.IQLConfig, "iql:IQL"),
     bc=(offline.BCConfig, "bc:BC"),
     gail=(imitation.GAILConfig, "gail:GAIL"),
 )

@@ -22,7 +22,7 @@ class AttentionConfig(Config):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SequenceTrainerConfig(Config):
     learning_rate: float = setting(3e-3, "Adam's step size at the start.", minimum=0)
-    custom_learning_rate: dict[str, Any] = override(agent.AgentConfig, "custom_learning_rate", {})
+    schedules: dict[str, Any] = override(agent.AgentConfig, "schedules", {})
     final_learning_rate: float | None = setting(
         0.0, "Step size at the end of the schedule; none keeps it constant.", minimum=0
     )
@@ -82,9 +82,6 @@ class ActorCriticConfig(PolicyGradientConfig):
     )
     critic_hidden: tuple[int, ...] = setting((128,), "Widths of the critic's layers.", minimum=1)
     critic_learning_rate: float = setting(1e-3, "Adam's step size for the critic.", minimum=0)
-    custom_critic_learning_rate: dict[str, Any] = override(
-        agent.ActorCriticConfig, "custom_critic_learning_rate", {}
-    )
     critic_batch_size: int = setting(512, "Transitions in a step of the critic.", minimum=1)
     gradient_steps: int = setting(1, "Steps of the critic in each update.", minimum=1)
     buffer_size: int = setting(50_000, "Transitions kept in replay.", minimum=1)

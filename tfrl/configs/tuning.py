@@ -79,6 +79,8 @@ _DEFAULT_SPACES: dict[type, dict[str, Any]] = {
     # Without an environment, trials are scored by a discounted return, so gamma stays.
     offline.CQLConfig: _RATE | {"penalty": _log_range(0.01, 5), "tau": _log_range(0.002, 0.05)},
     offline.TD3BCConfig: _RATE | {"q_weight": _log_range(0.5, 10)},
+    offline.IQLConfig: _RATE
+    | {"expectile": [0.6, 0.7, 0.8, 0.9], "inverse_temperature": _log_range(0.3, 5)},
     offline.BCConfig: _RATE | {"batch_size": [64, 128, 256], "dropout": [0, 0.1, 0.3]},
     sequence.LikelihoodConfig: {"learning_rate": _log_range(3e-4, 3e-2), "dropout": [0, 0.1, 0.3]},
     sequence.PolicyGradientConfig: _RATE
@@ -94,7 +96,7 @@ _DEFAULT_SPACES: dict[type, dict[str, Any]] = {
 
 
 def default_space(config: type[Config], *, scaled_log: bool = False) -> dict[str, Any]:
-    """In the form that `read_space` gives. `scaled_log` is for a log whose rewards are scaled."""
+    """In the form that `read_space` gives. `scaled_log` is for a log and no fixed `penalty`."""
     space = next(_DEFAULT_SPACES[base] for base in config.__mro__ if base in _DEFAULT_SPACES)
     if scaled_log and "penalty" in space:
         relative = {"relative_penalty": _log_range(0.005, 0.5), "shrinkage": _log_range(0.2, 3)}

@@ -80,6 +80,18 @@ class ActorCriticModel(Model):
         policy = self.policy_head.distribution(outputs[0], mask)
         return policy, self._checked_critic(outputs[1]), outputs[2] if memory else None
 
+    def set_log_std(self, value: float | None) -> None:
+        """Gives every continuous action this log deviation, unless it is `None`."""
+        if value is not None and self.policy_head.normal_size:
+            self.policy_head.log_std.assign(np.full(self.policy_head.log_std.shape, value))
+
+    def log_prob_and_value(
+        self, observation: Any, action: Any, mask: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Of a batch's raw observations and its actions, under the present weights; both `[B]`."""
+        policy, value, _ = self.policy_and_critic(observation, mask)
+        return policy.log_prob(self.spaces.action_layout.flatten(action)), value
+
     def each_critic(self, observation: Any, training: bool = False) -> tf.Tensor:
         """Q `[critics, B, n]` of raw observations, for SAC. A model with several overrides this."""
         return self(observation, training=training)[1][None]

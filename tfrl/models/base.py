@@ -1,5 +1,6 @@
 """The base of every tfrl model: one definition of a policy for training, acting and export."""
 
+import collections
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -9,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import UsageError
+from tfrl.models.copying import first_line
 from tfrl.models.encoder import ObservationEncoder, observed_mask
 from tfrl.models.heads import to_environment
 from tfrl.models.inputs import (
@@ -25,13 +27,16 @@ from tfrl.models.layer_state import write_layer_state
 from tfrl.models.passes import PassLog
 from tfrl.models.pointer import without_padding
 from tfrl.models.requirements import require_stateless_layers, require_tensorflow_backend
+from tfrl.models.sublayers import sublayers
 from tfrl.models.summary import summary_text
-from tfrl.models.torsos import UserTorso, build_user_torsos, check_pointer_torso
+from tfrl.models.torsos import UserTorso, action_features, build_user_torsos, check_pointer_torso
 from tfrl.programs.program import Program
+from tfrl.programs.tracing import added_losses
 from tfrl.spaces.actions import require_item_to_choose
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import mark_missing
-from tfrl.spaces.layout import leaves_of
+from tfrl.spaces.layout import leaves_of, map_structure
 
 Tensors = dict[str, tf.Tensor]
 
@@ -66,6 +71,8 @@ class Model(keras.Model):
     """
 
     state_size = 0
+    # Whether tfrl has trained these weights, or loaded them from a run or a file.
+    has_learned = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         require_tensorflow_backend()
@@ -116,6 +123,22 @@ class Model(keras.Model):
         noise, and during training `epsilon`, the agent's chance of a uniformly random action.
         """
         raise NotImplementedError
+
+    def auxiliary_losses(self, batch: Batch) -> dict[str, tf.Tensor]:
+        """Scalars by name, which every algorithm adds to the loss of each minibatch, and logs.
+
+        `batch` has one leading axis. Its observations are raw; see `encode`. Its rewards are those
+        that the algorithm learns from. Steps that are not `valid` must get no weight.
+        """
+        return {}
+
+    def encode(self, observation: Any) -> Any:
+        """What `call` receives for a batch of raw observations."""
+        return self._call_inputs(observation)
+
+    def encode_action(self, action: Any) -> tf.Tensor:
+        """A `Batch`'s actions as features `[B, A]`: choices one-hot, and a Box in [-1, 1]."""
+        return action_features(self.spaces, action)
 
     def action_value(
         self, obs: Any, *, deterministic: bool = False, action_mask: Any = None
@@ -195,6 +218,61 @@ class Model(keras.Model):
         inputs = self.example_inputs(2, masked=False, sample=False)
         require_stateless_layers(self)
         self.serve({name: tf.constant(array) for name, array in inputs.items()}, True)
+        if not all(layer.built for layer in sublayers(self)):
+            # Acting does not reach a head that only training or an auxiliary loss calls.
+            batch = self.example_batch(2)
+            self.training_pass()
+            added_losses(lambda: self.auxiliary_losses(batch))
+
+    def training_pass(self) -> tuple[list[tf.Tensor], Callable[[keras.Variable], Any]]:
+        """What `added_losses` finds in a pass in training mode. It changes nothing."""
+        observation = self.example_observation(2)
+        try:
+            return added_losses(lambda: self.run_all_layers(observation, True))
+        except Exception as error:
+            raise UsageError(
+                "The model acts, but fails with training=True. Its layers must work in both modes, "
+                f"and give the same shapes. {type(error).__name__}: {first_line(error)}"
+            ) from error
+
+    def start_values_at(self, value: float) -> bool:
+        """Sets the bias of a new critic's output, if it knows one. Returns whether it did."""
+        return False
+
+    def handed_down(self) -> dict[str, Any] | None:
+        """The settings that keep a trained model's units. `None` if it is new."""
+        if not self.has_learned:
+            return None
+        values = self.serve(
+            map_structure(tf.constant, self.example_inputs(2, masked=False, sample=False)), True
+        )["value"]
+        # A clone has no critic, so no units to keep.
+        is_in_reward_units = self.value_scale.numpy() == 1 and np.any(values)
+        return {"normalize_rewards": False} if is_in_reward_units else {}
+
+    def example_batch(self, rows: int) -> Batch:
+        """Plausible steps `[rows]`. Its `info` gains whichever keys are read from it."""
+        observation, zeros, no = (
+            self.example_observation(rows),
+            tf.zeros(rows),
+            tf.zeros(rows, bool),
+        )
+        actions = self.spaces.action_layout
+        mask = tf.ones([rows, self.spaces.mask_size], bool) if self.spaces.masked else None
+        return Batch(
+            observation=observation,
+            action=actions.unflatten([tf.constant(part) for part in actions.zeros(rows)]),
+            reward=zeros,
+            next_observation=observation,
+            terminated=no,
+            truncated=no,
+            valid=~no,
+            log_prob=zeros,
+            action_mask=mask,
+            next_action_mask=mask,
+            state=tf.zeros([rows, self.state_size]) if self.state_size else None,
+            info=collections.defaultdict(lambda: zeros),
+        )
 
     def example_observation(self, batch: int) -> Any:
         """A plausible batch of raw observations, as tensors."""
@@ -263,10 +341,16 @@ class Model(keras.Model):
         return cls(**arguments)
 
     def get_build_config(self) -> dict[str, Any]:
-        return {"initialized": True}
+        return {"has_learned": self.has_learned}
 
     def build_from_config(self, config: Mapping[str, Any]) -> None:
         self.initialize()
+        self.has_learned = config.get("has_learned", True)
+
+    def load_weights(self, *args: Any, **kwargs: Any) -> None:
+        self.initialize()
+        super().load_weights(*args, **kwargs)
+        self.has_learned = True
 
     def _call_inputs(self, observation: Any) -> Any:
         """What `call` receives for raw observations."""

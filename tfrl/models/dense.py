@@ -19,3 +19,10 @@ def initializer(gain: float | None) -> keras.Initializer:
     if gain is None:
         return keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
     return keras.initializers.Orthogonal(gain)
+
+
+def set_bias(layer: keras.Layer, value: float) -> bool:
+    """Fills the bias of a dense `layer`. Returns False for another kind of layer."""
+    if is_dense := isinstance(layer, keras.layers.Dense):
+        layer.bias.assign(keras.ops.full(layer.bias.shape, value, layer.bias.dtype))
+    return is_dense

@@ -11,7 +11,7 @@ from gymnasium import spaces as gym
 
 from tfrl.errors import UsageError
 from tfrl.models.base import Tensors
-from tfrl.models.dense import head
+from tfrl.models.dense import head, set_bias
 from tfrl.models.inputs import NoiseSpec, PolicyStep, observation_inputs
 from tfrl.models.preprocessing import preprocess
 from tfrl.models.q import QModel, epsilon_greedy
@@ -46,7 +46,7 @@ class ParametricQModel(QModel):
         super().__init__(spaces, **kwargs)
         spaces.require_no_sets("A model that scores candidates")
         offered, fitted = candidates_leaf(spaces), spaces.features or {}
-        if offered and offered.kind not in (None, "raw"):
+        if offered and offered.kind not in (None, "flat", "raw"):
             raise UsageError(f"encode cannot make {offered.kind} of the candidates' features.")
         if offered and (not offered.is_box or offered.shape[:-1] != (self.num_actions,)):
             raise UsageError(
@@ -255,3 +255,6 @@ class ParametricQNetwork(ParametricQModel):
 
     def score(self, state: tf.Tensor, action: tf.Tensor, training: bool) -> tf.Tensor:
         return self.q_head(self.torso(tf.concat([state, action], -1), training=training))
+
+    def start_values_at(self, value: float) -> bool:
+        return set_bias(self.q_head, value)

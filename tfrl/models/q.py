@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfrl.errors import DivergedError, UsageError
 from tfrl.models.base import Decision, Model, Tensors
-from tfrl.models.dense import head
+from tfrl.models.dense import head, set_bias
 from tfrl.models.inputs import NoiseSpec, observation_inputs
 from tfrl.models.pointer import action_head, mean_over_actions, without_padding
 from tfrl.models.sublayers import computes_in_float16
@@ -245,6 +245,9 @@ class QNetwork(QModel):
     def call(self, observation: Any, training: bool = False) -> tf.Tensor:
         features, *items = self.torso(observation, training=training, with_items=True)
         return self._from_features(features, items)
+
+    def start_values_at(self, value: float) -> bool:
+        return set_bias(self.state_head or self.q_head, value)
 
     def _from_features(self, features: tf.Tensor, items: list[Any]) -> tf.Tensor:
         q = self.q_head(features, *items)

@@ -7,15 +7,26 @@ import keras
 
 from tfrl.errors import UsageError
 from tfrl.files import PathLike
+from tfrl.models.action_critics import ActionCriticNetwork
 from tfrl.models.actor_critic import ActorCriticNetwork
 from tfrl.models.base import Model
 from tfrl.models.continuous import ContinuousNetwork
 from tfrl.models.copying import first_line
+from tfrl.models.discrete_critics import DiscreteCriticsNetwork
 from tfrl.models.parametric import ParametricQNetwork
 from tfrl.models.q import QNetwork
+from tfrl.models.recurrent_q import RecurrentQNetwork
 
 # Importing a stock model registers it with Keras, which `import tfrl` is too lazy to do.
-STOCK_MODELS = (ActorCriticNetwork, ContinuousNetwork, ParametricQNetwork, QNetwork)
+STOCK_MODELS = (
+    ActionCriticNetwork,
+    ActorCriticNetwork,
+    ContinuousNetwork,
+    DiscreteCriticsNetwork,
+    ParametricQNetwork,
+    QNetwork,
+    RecurrentQNetwork,
+)
 
 
 def load_model(

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 import tensorflow as tf
 
-from tfrl.agents.base import seeded, with_dtype_policy
+from tfrl.agents.common.construction import building
 from tfrl.agents.on_policy import Evaluation
 from tfrl.agents.ppo import PPO
 from tfrl.models.actor_critic import ActorCriticNetwork
@@ -36,13 +36,15 @@ class MAPPO(PPO):
         self._critic_spaces = Spaces(both, gymnasium.spaces.Discrete(1))
 
     def setup(self, num_envs: int) -> None:
-        with seeded((self.seed + 1) % 2**32), with_dtype_policy(self.config.dtype_policy):
+        with building(self.seed + 1, self.config.dtype_policy):
             options = self.torso_options(None)
             self.critic = ActorCriticNetwork(self._critic_spaces, shared_torso=True, **options)
             self.critic.initialize()
+        if self.config.normalize_observations:
+            self.critic.encoder.await_statistics()
         self.track(named_variables(self.critic), name="central_critic")
         central, own = self.critic.trainable_variables, critic_weights(self.model)
-        has_rate = self.rates.has_critic_rate
+        has_rate = self.config.critic_learning_rate is not None
         weights = [*policy_weights(self.model), *central]
         self.optimizer = self.make_optimizer(
             weights, "the loss", critic=central if has_rate else ()

@@ -12,9 +12,8 @@ from tfrl.multiagent.games import Ended, Games
 from tfrl.multiagent.players import NetworkPlayer, Player
 from tfrl.multiagent.pool import Pool
 from tfrl.multiagent.seating import Seating
-from tfrl.multiagent.streams import StreamReplay, Streams
+from tfrl.multiagent.streams import Streams
 from tfrl.multiagent.team import Team
-from tfrl.replay.sources import ReplaySource
 from tfrl.spaces.batch import Batch
 from tfrl.state import State, load_parts
 from tfrl.training.collector import Collector, report_restart
@@ -98,8 +97,6 @@ class GameCollector(Collector):
                     "In a game, noise is drawn anew each step. Leave out sde and noise=ou."
                 )
             self._streams[name] = Streams(agent, self._games, seats, self._length)
-            if isinstance(agent.source, ReplaySource):
-                agent.source.replay_class = StreamReplay
             agent.prepare(self._streams[name].width)
         return NetworkPlayer(
             agent.model,

@@ -1,5 +1,6 @@
 """The learner of a game: one ordinary agent for each policy."""
 
+import copy
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -8,6 +9,8 @@ import keras
 from tfrl.agents.base import Agent
 from tfrl.errors import UsageError, suggest
 from tfrl.multiagent.roster import Lineup
+from tfrl.multiagent.streams import StreamReplay
+from tfrl.replay.sources import ReplaySource
 from tfrl.spaces.batch import Batch
 from tfrl.state import State, load_parts
 
@@ -49,11 +52,16 @@ class Team:
         self.lineup, self.seed = lineup, seed
         self._agent_class, self._arguments = agent_class, arguments
         names = [name for name in lineup.policies if not (played_by_opponent and name in frozen)]
+        has_replay = getattr(agent_class, "source_class", None) is ReplaySource
+        transforms = arguments.get("transforms", ())
         if len(names) > 1:
             self._require_own_networks()
         self.agents: dict[str, Agent[Any, Any]] = {
             name: agent_class(
-                lineup.spaces(name), seed=(seed + i * _SEED_STRIDE) % 2**32, **arguments
+                lineup.spaces(name),
+                seed=(seed + i * _SEED_STRIDE) % 2**32,
+                source=ReplaySource(StreamReplay) if has_replay else None,
+                **arguments | {"transforms": copy.deepcopy(transforms) if i else transforms},
             )
             for i, name in enumerate(names)
         }

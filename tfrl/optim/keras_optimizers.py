@@ -11,7 +11,8 @@ import keras
 from tfrl.configs.agent import AgentConfig
 from tfrl.configs.llm import FinetuneConfig
 from tfrl.errors import UsageError, suggest
-from tfrl.optim.rates import RATE, split_rates
+from tfrl.optim.rates import RATE
+from tfrl.optim.schedules import split_schedules
 from tfrl.programs.keras_internals import decay_exclusions, rate_and_options, weight_key
 
 # Keras adds RMSprop's epsilon under the root, and its defaults suit larger supervised gradients.
@@ -92,7 +93,7 @@ def split_keras_objects(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[
     if isinstance(settings.get("optimizer"), OptimizerPattern):
         objects["optimizer"] = settings.pop("optimizer")
         settings = objects["optimizer"].settings | settings
-    settings, rates = split_rates(settings)
+    settings, rates = split_schedules(settings)
     return settings, objects | rates
 
 
@@ -106,8 +107,7 @@ def make_keras_optimizer(config: AgentConfig | FinetuneConfig, kind: Any = None)
         optimizer = kind(learning_rate=config.learning_rate, **options)
     except (TypeError, ValueError) as error:
         raise UsageError(f"optimizer_kwargs do not fit {kind.__name__}: {error}") from None
-    like_keras_fit = getattr(config, "like_keras_fit", True)
-    if like_keras_fit and optimizer.use_ema and not optimizer.ema_overwrite_frequency:
+    if optimizer.use_ema and not optimizer.ema_overwrite_frequency:
         raise UsageError(
             "With use_ema=True alone, Keras takes the averaged weights only when fit ends, but a "
             "policy acts, is evaluated and is saved all along. Set ema_overwrite_frequency too."

@@ -13,10 +13,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfrl.errors import UsageError
 from tfrl.models.base import Model
-from tfrl.models.copying import first_line
 from tfrl.ops.control import Metrics, merge_leading
+from tfrl.optim.auxiliary import AuxiliaryLosses
 from tfrl.programs.tracing import added_losses
 from tfrl.spaces.batch import Batch
 from tfrl.spaces.layout import map_structure
@@ -26,26 +25,13 @@ Assigned = Callable[[keras.Variable], tf.Tensor | None]
 
 
 class LayerEffects:
-    """The losses and statistics of one model's layers. Unless `enabled`, it finds none."""
+    """The losses and statistics of one model's layers, and its `auxiliary` losses."""
 
-    def __init__(self, model: Model, *, enabled: bool) -> None:
-        self.model, self._enabled = model, enabled
-        self._adds_losses = self._needs_pass = False
-        self._pending: list[_Pending] = []
-        self._totals: list[tf.Variable] = []
-
-    def probe(self) -> None:
+    def __init__(self, model: Model, auxiliary: AuxiliaryLosses) -> None:
         """Finds out what the layers do, by a pass in training mode that changes nothing."""
-        if not self._enabled:
-            return
-        model, observation = self.model, self.model.example_observation(2)
-        try:
-            losses, assigned = added_losses(lambda: model.run_all_layers(observation, True))
-        except Exception as error:
-            raise UsageError(
-                "The model acts, but fails with training=True. Its layers must work in both modes, "
-                f"and give the same shapes. {type(error).__name__}: {first_line(error)}"
-            ) from error
+        self.model, self.auxiliary = model, auxiliary
+        self._totals: list[tf.Variable] = []
+        losses, assigned = model.training_pass()
         written = [weight for weight in model.weights if assigned(weight) is not None]
         self._adds_losses, self._needs_pass = bool(losses), bool(losses or written)
         self._pending = [_Pending(weight) for weight in written if not weight.trainable]
@@ -54,16 +40,18 @@ class LayerEffects:
         """What a step of `weights` has to add to its loss and to keep, if anything."""
         in_model = not {*map(id, weights)}.isdisjoint(map(id, self.model.weights))
         needs_pass = in_model and self._needs_pass
-        regularized = [w for w in weights if self._enabled and w.regularizer is not None]
-        if not needs_pass and not regularized:
+        regularized = [w for w in weights if w.regularizer is not None]
+        has_auxiliary = not {*map(id, weights)}.isdisjoint(map(id, self.auxiliary.weights))
+        if not (needs_pass or regularized or has_auxiliary):
             return None
         total = None
         if regularized or self._adds_losses:
             total = tf.Variable([0.0, 0.0], trainable=False)
             self._totals.append(total)
-        return LayerLoss(self if needs_pass else None, regularized, total)
+        auxiliary = self.auxiliary if has_auxiliary else None
+        return LayerLoss(self if needs_pass else None, auxiliary, regularized, total)
 
-    def without_filler(self, batch: Batch) -> Batch:
+    def _without_filler(self, batch: Batch) -> Batch:
         """With a real observation in each filler step, since layers know nothing of `valid`."""
         if not self._needs_pass:
             return batch
@@ -73,14 +61,17 @@ class LayerEffects:
         real = map_structure(lambda part: tf.gather(merge_leading(part), rows), batch.observation)
         return batch.replace(observation=real)
 
-    def during(self, update: Callable[[], Metrics]) -> Metrics:
-        """Runs an update. Its metrics gain `layer_loss`, the mean over its gradient steps."""
+    def during(self, batch: Batch, update: Callable[[Batch], Metrics]) -> Metrics:
+        """Runs an update. Its metrics gain `layer_loss` and the auxiliary losses, as means."""
         for pending in self._pending:
             pending.begin()
         for total in self._totals:
             total.assign([0.0, 0.0])
-        with self.model.passes.recording():
-            metrics = update()
+        self.auxiliary.begin()
+        batch = self._without_filler(batch)
+        with self.model.passes.recording(), self.auxiliary.on(batch):
+            metrics = update(batch)
+        metrics |= self.auxiliary.means(metrics)
         for pending in self._pending:
             pending.finish()
         if not self._totals:
@@ -122,15 +113,17 @@ class LayerEffects:
 
 
 class LayerLoss:
-    """The layers' share of one optimiser's loss."""
+    """What the model adds to one optimiser's loss."""
 
     def __init__(
         self,
         effects: LayerEffects | None,
+        auxiliary: AuxiliaryLosses | None,
         regularized: Sequence[keras.Variable],
         total: tf.Variable | None,
     ) -> None:
         self._effects, self.regularized, self._total = effects, regularized, total
+        self.auxiliary = auxiliary
 
     def __call__(self) -> tuple[tf.Tensor, Callable[[tf.Tensor], None]]:
         """The loss, and a function to call with whether the step is taken, before it is."""
@@ -142,7 +135,7 @@ class LayerLoss:
             if keep is not None:
                 keep(safe)
 
-        return loss, finish
+        return loss + self.auxiliary.total() if self.auxiliary else loss, finish
 
     def record(self, loss: tf.Tensor) -> None:
         """Counts one step's `loss` towards the logged mean."""

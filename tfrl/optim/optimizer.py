@@ -121,12 +121,18 @@ class Optimizer(NamedVariables):
             self.steppers[0].watch_rate()
 
     def minimize(
-        self, tape: tf.GradientTape, loss: tf.Tensor, knobs: Mapping[str, Any], skip: Any = False
+        self,
+        tape: tf.GradientTape,
+        loss: tf.Tensor,
+        knobs: Mapping[str, Any] | None = None,
+        skip: Any = False,
     ) -> tf.Tensor:
-        """One step down `loss` and the layers' own, at the scheduled rate.
+        """One step down `loss` and the model's own losses. Returns the norm before clipping.
 
-        Returns the norm before clipping. Where the boolean `skip` holds, the weights stay.
+        The rate comes from `knobs`, by default those of the present update. Where the boolean
+        `skip` holds, the weights stay.
         """
+        knobs = self.steppers[0].rates.current if knobs is None else knobs
         return self.apply(self._gradients(tape, loss), knobs, skip)
 
     def apply(

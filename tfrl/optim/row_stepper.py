@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.optim.grouping import MAX_FLAT_SIZE
-from tfrl.optim.rates import LearningRates
+from tfrl.optim.rates import Rates
 from tfrl.state import NamedVariables
 
 # Options of a Keras optimiser that move or read rows without a gradient.
@@ -39,7 +39,7 @@ class RowStepper:
         optimizer: keras.Optimizer,
         name: str,
         table: keras.Variable,
-        rates: LearningRates,
+        rates: Rates,
         rate_name: str,
     ) -> None:
         self.weights, self._rates, self._rate_name = [table], rates, rate_name

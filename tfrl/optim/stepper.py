@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfrl.ops.trust_region import flatten, unflatten
 from tfrl.optim.grouping import Grouping, Weights, group_smallest
-from tfrl.optim.rates import LearningRates
+from tfrl.optim.rates import Rates
 from tfrl.optim.slots import named_slots
 
 
@@ -25,13 +25,13 @@ class Stepper:
         self,
         optimizer: keras.Optimizer,
         weights: Weights,
-        rates: LearningRates,
+        rates: Rates,
         rate_name: str,
         *,
         may_group: bool = True,
     ) -> None:
         self.optimizer, self.weights = optimizer, list(weights.values())
-        self._rates, self.rate_name, self.may_group = rates, rate_name, may_group
+        self.rates, self.rate_name = rates, rate_name
         rates.enrol(optimizer, rate_name)
         self._groups = Grouping(weights, [False] * len(weights))
         if may_group and self._is_elementwise():
@@ -42,7 +42,7 @@ class Stepper:
         self.slots = named_slots(optimizer, self._stepped, self._groups.contents)
 
     def watch_rate(self) -> None:
-        self._rates.watch(self.optimizer, self.rate_name)
+        self.rates.watch(self.optimizer, self.rate_name)
 
     def group(self, gradients: Sequence[tf.Tensor]) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
         """From a gradient for each weight: one for each group, and the parts of their square."""
@@ -62,7 +62,7 @@ class Stepper:
     def step(self, gradients: list[tf.Tensor], knobs: Mapping[str, Any], safe: tf.Tensor) -> None:
         """Applies grouped `gradients`. Unless `safe`, the weights stay as they are."""
         optimizer = self.optimizer
-        rate = self._rates.tensor(self.rate_name, knobs, optimizer.iterations)
+        rate = self.rates.tensor(self.rate_name, knobs, optimizer.iterations)
         # Between updates the variable is the user's to assign, so it gets its value back.
         held = tf.convert_to_tensor(optimizer.learning_rate)
         optimizer.learning_rate.assign(tf.cast(tf.where(safe, rate, 0.0), held.dtype))

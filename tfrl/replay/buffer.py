@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -21,35 +21,19 @@ from tfrl.replay.ring import (
     stored_type,
     zeros_variable,
 )
+from tfrl.replay.samples import Transitions, Windows
 from tfrl.replay.sum_tree import SumTree
 from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 from tfrl.state import State
 
-
-class Transitions(NamedTuple):
-    """B samples. The target of each is `reward + discount * value(next_observation)`.
-
-    `reward` sums up to `n_step` discounted rewards; `discount` is gamma to the power of their
-    number, or 0 after termination; `weight` is the importance weight; `index` is for priorities.
-    `next_target` is the target network's output there, if the agent has computed it already.
-    """
-
-    observation: Any
-    action: Any
-    reward: tf.Tensor
-    discount: tf.Tensor
-    next_observation: Any
-    action_mask: tf.Tensor | None
-    next_action_mask: tf.Tensor | None
-    weight: tf.Tensor
-    index: tf.Tensor
-    next_target: tf.Tensor | None = None
+_INFO, _STATE = "info/", "state"
 
 
 class Replay:
     """A ring of transitions. Every method works eagerly and in compiled code.
 
+    It keeps the `info` and the recurrent `state` of the batches that are pushed, if they have any.
     With priorities, transition i is drawn with `P(i) ~ p_i^alpha` and weighted by `(N P(i))^-beta`
     over the largest such weight in the sample. Schaul et al. 2016, arXiv:1511.05952.
 
@@ -60,7 +44,8 @@ class Replay:
         n_step: Rewards that a sample sums before it bootstraps.
         gamma: Their discount.
         priority_alpha: The alpha above. `None` draws uniformly.
-        extras: The shapes of the entries of `Batch.extras` that are kept, for `sample_rollouts`.
+        extras: The shapes of the entries of `Batch.extras` that are kept, for sequences.
+            Under the name "log_prob" it keeps that field.
 
     Examples:
         >>> env = tfrl.make_env("CartPole-v1", num_envs=4)
@@ -107,7 +92,10 @@ class Replay:
         row_size = sum(math.prod(shape) * stored_type(t).size for shape, t in columns.values())
         row_size += 0 if priority_alpha is None else SumTree.BYTES_PER_LEAF
         frames = FrameStore.size_for(self._images, spaces.frame_stack, self.rows)
-        require_memory(num_envs * (self.rows * row_size + frames), capacity)
+        self._capacity, self._bytes = capacity, num_envs * (self.rows * row_size + frames)
+        require_memory(self._bytes, capacity)
+        # The columns for `info` and `state`, once a batch or a stored state has shown them.
+        self._carried: list[str] | None = None
 
         self._ring = Ring(self.rows, num_envs)
         self._columns = {name: self._ring.allocate(*spec) for name, spec in columns.items()}
@@ -146,6 +134,9 @@ class Replay:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if self._tree:
             self._tree.clear()
+        carried = {k: v for k, v in state.items() if k == _STATE or k.startswith(_INFO)}
+        if carried:
+            self._carry({name: array.shape[1:] for name, array in carried.items()})
         load_filled(self.named_variables, self._filled_rows(), state)
 
     def size(self) -> tf.Tensor:
@@ -165,7 +156,8 @@ class Replay:
             raise UsageError(f"This replay holds {self._ring.width} environments, got {width}.")
         if self._spaces.masked and (batch.action_mask is None or batch.next_action_mask is None):
             raise UsageError("With masked actions, a batch needs action_mask and next_action_mask.")
-        if missing := [name for name in self._extras if name not in batch.extras]:
+        extras = batch.extras | ({} if batch.log_prob is None else {"log_prob": batch.log_prob})
+        if missing := [name for name in self._extras if name not in extras]:
             raise UsageError(f"This replay keeps extras[{missing[0]!r}], which the batch lacks.")
         if length > self.rows:
             for start in range(0, length, self.rows):
@@ -179,6 +171,9 @@ class Replay:
             }
             for o in (batch.observation, batch.next_observation)
         )
+        carried = {_INFO + key: part for key, part in batch.info.items()}
+        carried |= {} if batch.state is None else {_STATE: batch.state}
+        self._carry({name: part.shape[2:] for name, part in carried.items()})
         starts = self._find_starts(batch, list(now.values()), list(after.values()))
         values = {
             "reward": batch.reward,
@@ -187,7 +182,8 @@ class Replay:
             "current/mask": batch.action_mask,
             "next/mask": batch.next_action_mask,
             **dict(zip(actions.names, actions.flatten(batch.action), strict=True)),
-            **{f"extras/{name}": batch.extras[name] for name in self._extras},
+            **{f"extras/{name}": extras[name] for name in self._extras},
+            **carried,
             **{f"current/{name}": part for name, part in now.items()},
             **{f"next/{name}": part for name, part in after.items()},
         }
@@ -205,7 +201,13 @@ class Replay:
 
     def sample(self, batch_size: int, *, seed: Any = None, beta: Any = 1.0) -> Transitions:
         """Draws with replacement. `seed` is a stateless seed; compiled code must give one."""
-        uniform = self._draw(batch_size, seed)
+        return self.sample_windows(batch_size, self._gamma, seed=seed, beta=beta).transitions()
+
+    def sample_windows(
+        self, batch_size: int, gamma: Any, *, seed: Any = None, beta: Any = 1.0
+    ) -> Windows:
+        """What `sample` draws, before the `n_step` steps of each sample are summed."""
+        uniform = self._draw([batch_size], seed)
         if self._tree:
             slot, priority = self._tree.find(tf.cast(uniform, tf.float32))
             env, position = self._ring.locate(slot)
@@ -213,45 +215,25 @@ class Replay:
         else:
             env, position = self._uniform_positions(uniform)
             slot, weight = self._ring.slot(env, position), tf.ones([batch_size])
-        reward, discount, last = self._look_ahead(env, position)
-        return Transitions(
-            self._observation("current", env, slot),
-            self._action(slot),
-            reward,
-            discount,
-            self._observation("next", env, last),
-            self._mask("current", slot),
-            self._mask("next", last),
-            weight,
-            slot,
-        )
+        steps = self._steps_from(env, position, self._n_step)
+        return Windows(steps, tf.fill(steps.reward.shape, tf.cast(gamma, tf.float32)), weight, slot)
 
-    def sample_rollouts(self, length: int, width: int, *, seed: Any = None) -> Batch:
-        """`width` runs of consecutive steps as a `[length, width]` batch, without `log_prob`.
+    def sample_sequences(self, batch_size: int, length: int, *, seed: Any = None) -> Batch:
+        """Windows of consecutive steps within an episode, as a `[length, batch_size]` batch.
 
-        Where a run reaches past the oldest or the newest step, the rest of it is not `valid`.
+        Each holds a uniformly drawn step, at a random place. `state[0]` is the stored memory at its
+        start. Rows past the end of its episode, or past the newest step, are not `valid`.
         """
-        env, drawn = self._uniform_positions(self._draw(width, seed))
-        position = drawn - drawn % length + tf.range(length)[:, None]
-        oldest, newest = tf.gather(self._oldest, env), tf.gather(self._ring.written, env) - 1
-        held = tf.clip_by_value(position, oldest, newest)
-        goes_on = (position < newest) & ~self._read("starts", self._ring.slot(env, held + 1))
-        slot, env = merge_leading(self._ring.slot(env, held)), tf.tile(env, [length])
-        terminated = self._read("terminated", slot)
-        steps = Batch(
-            observation=self._observation("current", env, slot),
-            action=self._action(slot),
-            reward=self._read("reward", slot),
-            next_observation=self._observation("next", env, slot),
-            terminated=terminated,
-            truncated=~terminated & ~merge_leading(goes_on),
-            valid=merge_leading(held == position),
-            log_prob=None,
-            action_mask=self._mask("current", slot),
-            next_action_mask=self._mask("next", slot),
-            extras={name: self._read(f"extras/{name}", slot) for name in self._extras},
-        )
-        return steps.map(lambda part: tf.reshape(part, [length, width, *part.shape[1:]]))
+        if length < 1:
+            raise UsageError(f"A sequence's length must be at least 1, got {length}.")
+        uniform = self._draw([2, batch_size], seed)
+        env, drawn = self._uniform_positions(uniform[0])
+        # A window that began at the drawn step would rarely hold an episode's first ones.
+        earlier = drawn - tf.range(length)[:, None]
+        is_first = (earlier <= tf.gather(self._oldest, env)) | self._starts(env, earlier)
+        room = tf.reduce_sum(_until(is_first), 0)
+        back = tf.minimum(tf.cast(uniform[1] * length, tf.int32), room)
+        return self._steps_from(env, drawn - back, length)
 
     def update_priorities(self, index: Any, priority: Any) -> None:
         """Sets the priorities of sampled transitions; new ones get the largest seen so far."""
@@ -280,12 +262,29 @@ class Replay:
         is_held = (slot != self._ring.spare) & (position >= tf.gather(self._oldest, env))
         tree.set(slot, tf.where(is_held, priority**self._alpha, 0.0))
 
-    def _draw(self, count: int, seed: Any) -> tf.Tensor:
+    def _carry(self, shapes: Mapping[str, Any]) -> None:
+        """Allocates the columns for `info` and `state`, which every batch must then have."""
+        if self._carried is None:
+            size = sum(math.prod(shape) for shape in shapes.values()) * tf.float32.size
+            if size:
+                require_memory(self._bytes + size * self._ring.slots, self._capacity)
+            with tf.init_scope():
+                added = {name: self._ring.allocate(s, tf.float32) for name, s in shapes.items()}
+            self._columns |= added
+            self.named_variables |= added
+            self._carried = sorted(added)
+        if self._carried != sorted(shapes):
+            raise UsageError(
+                f"Beside its steps this replay keeps {self._carried}, got {sorted(shapes)}. Every "
+                "batch must have the same info and state."
+            )
+
+    def _draw(self, shape: list[int], seed: Any) -> tf.Tensor:
         if tf.executing_eagerly() and not self.ready_for(1):
             raise UsageError("The replay is empty. Push steps first, and check ready_for.")
         if seed is None:
-            return tf.random.uniform([count], dtype=tf.float64)
-        return tf.random.stateless_uniform([count], seed, dtype=tf.float64)
+            return tf.random.uniform(shape, dtype=tf.float64)
+        return tf.random.stateless_uniform(shape, seed, dtype=tf.float64)
 
     def _read(self, name: str, slot: tf.Tensor) -> tf.Tensor:
         return narrowed(tf.gather(self._columns[name], slot))
@@ -324,20 +323,36 @@ class Replay:
         env = tf.reduce_sum(tf.cast(rank[:, None] >= ends[:-1], tf.int32), -1)
         return env, tf.gather(self._ring.written - ends, env) + rank
 
-    def _look_ahead(self, env: tf.Tensor, position: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        """The n-step reward, its discount and its last slot, stopping where the episode does."""
-        last = self._ring.slot(env, position)
-        reward = self._read("reward", last)
-        discount = tf.fill(position.shape, float(self._gamma))
-        goes_on = tf.ones_like(position, tf.bool)
-        for ahead in range(1, self._n_step):
-            slot = self._ring.slot(env, position + ahead)
-            goes_on &= position + ahead < tf.gather(self._ring.written, env)
-            goes_on &= ~self._read("starts", slot)
-            reward += tf.where(goes_on, discount * self._read("reward", slot), 0.0)
-            discount = tf.where(goes_on, discount * self._gamma, discount)
-            last = tf.where(goes_on, slot, last)
-        return reward, tf.where(self._read("terminated", last), 0.0, discount), last
+    def _starts(self, env: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
+        return self._read("starts", self._ring.slot(env, position))
+
+    def _steps_from(self, env: tf.Tensor, first: tf.Tensor, length: int) -> Batch:
+        """`[length, B]` steps from the positions `first [B]`, as far as each episode goes."""
+        ahead = tf.range(length)[:, None]
+        following = first + ahead + 1
+        is_last = (following >= tf.gather(self._ring.written, env)) | self._starts(env, following)
+        offset = tf.minimum(ahead, tf.reduce_sum(_until(is_last), 0)) if length > 1 else ahead
+        slot = merge_leading(self._ring.slot(env, first + offset))
+        env, valid = tf.tile(env, [length]), tf.broadcast_to(offset == ahead, is_last.shape)
+        terminated = self._read("terminated", slot)
+        carried = {name: self._read(name, slot) for name in self._carried or ()}
+        extras = {name: self._read(f"extras/{name}", slot) for name in self._extras}
+        steps = Batch(
+            observation=self._observation("current", env, slot),
+            action=self._action(slot),
+            reward=self._read("reward", slot),
+            next_observation=self._observation("next", env, slot),
+            terminated=terminated,
+            truncated=~terminated & merge_leading(is_last),
+            valid=merge_leading(valid),
+            log_prob=extras.pop("log_prob", None),
+            action_mask=self._mask("current", slot),
+            next_action_mask=self._mask("next", slot),
+            state=carried.pop(_STATE, None),
+            info={name.removeprefix(_INFO): part for name, part in carried.items()},
+            extras=extras,
+        )
+        return steps.map(lambda part: tf.reshape(part, [*is_last.shape, *part.shape[1:]]))
 
     def _drop_frameless(self, frames: FrameStore, pushed: int) -> tf.Tensor:
         """Drops the transitions whose frames very short episodes overwrote; gives their slots."""
@@ -347,3 +362,8 @@ class Replay:
         gone = (position < self._ring.written) & frames.overwritten(self._read("frame", slot) - 1)
         self._dropped.assign_add(tf.reduce_sum(tf.cast(gone, tf.int64), 0))
         return tf.reshape(tf.where(gone, slot, self._ring.spare), [-1])
+
+
+def _until(marks: tf.Tensor) -> tf.Tensor:
+    """For `marks [T, B]`: 1 in the rows before each column's first mark, and 0 from there on."""
+    return tf.cast(tf.cumsum(tf.cast(marks, tf.int32)) == 0, tf.int32)

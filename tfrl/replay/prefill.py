@@ -7,11 +7,13 @@ import tensorflow as tf
 
 from tfrl.ops.control import fold
 from tfrl.programs.compiled import Knobs
-from tfrl.replay.buffer import Transitions
 from tfrl.replay.ring import narrowed, stored_type
+from tfrl.replay.samples import Windows
 from tfrl.replay.sources import Minibatches, ReplaySource
 from tfrl.spaces.batch import Batch
-from tfrl.spaces.layout import map_structure
+from tfrl.spaces.columns import batch_of, columns_of
+from tfrl.spaces.description import Spaces
+from tfrl.state import Stateful
 
 
 class PrefilledSource(ReplaySource):
@@ -20,50 +22,40 @@ class PrefilledSource(ReplaySource):
     The log is no part of a checkpoint. Its steps are drawn uniformly, and have one-step targets.
     """
 
-    def __init__(self, config: Any, logged: Batch) -> None:
-        super().__init__(config)
-        limit = config.clip_rewards or np.inf
-        columns = {
-            "observation": logged.observation,
-            "action": logged.action,
-            "reward": logged.reward.clip(-limit, limit),
-            "discount": logged.extras["discount"],
-            "next_observation": logged.next_observation,
-            "action_mask": logged.action_mask,
-            "next_action_mask": logged.next_action_mask,
-        }
-        self._columns = map_structure(_variable, columns)
-        self._rows = len(logged.reward)
-        continues = ~(logged.terminated | logged.truncated)
-        self.largest_return = _largest_running_sum(columns["reward"], config.gamma * continues)
+    def __init__(self, logged: Batch) -> None:
+        super().__init__()
+        self._logged = logged
+
+    def setup(self, config: Any, spaces: Spaces, num_envs: int) -> dict[str, Stateful]:
+        logged, limit = self._logged, config.clip_rewards or np.inf
+        columns = columns_of(spaces, logged) | {"discount": logged.extras["discount"]}
+        self._columns = {name: _variable(column) for name, column in columns.items()}
         self._share = max(1, round(config.prefill_share * config.batch_size))
+        self.observations = spaces.observation_layout.by_name(logged.observation)
+        decay = config.gamma * ~logged.done
+        self.largest_return = _largest_running_sum(logged.reward.clip(-limit, limit), decay)
+        return super().setup(config, spaces, num_envs)
 
     def minibatches(self, batch: Batch, knobs: Knobs) -> Minibatches:
-        due = super().minibatches(batch, knobs)
+        due, share = super().minibatches(batch, knobs), self._share
 
-        def draw(seed: tf.Tensor) -> Transitions:
-            sample = due.draw(seed)
-            rows = tf.random.stateless_uniform(
-                [self._share], fold(seed, 1), 0, self._rows, tf.int32
-            )
-
-            def mix(own: tf.Tensor, column: tf.Variable) -> tf.Tensor:
-                logged = tf.cast(narrowed(tf.gather(column, rows)), own.dtype)
-                return tf.concat([logged, own[self._share :]], 0)
-
-            mixed = {
-                name: map_structure(mix, getattr(sample, name), column)
-                for name, column in self._columns.items()
-                if getattr(sample, name) is not None
-            }
-            weight = tf.concat([tf.ones([self._share]), sample.weight[self._share :]], 0)
-            return sample._replace(**mixed, weight=weight)
+        def draw(seed: tf.Tensor) -> Windows:
+            own, count = due.draw(seed), len(self._logged.reward)
+            rows = tf.random.stateless_uniform([share], fold(seed, 1), 0, count, tf.int32)
+            length = own.discount.shape[0]
+            columns = columns_of(self._spaces, own.steps) | {"discount": own.discount}
+            for name, part in columns.items():
+                logged = tf.cast(narrowed(tf.gather(self._columns[name], rows)), part.dtype)
+                later = tf.zeros_like(logged) if name == "valid" else logged
+                window = tf.stack([logged, *[later] * (length - 1)])
+                columns[name] = tf.concat([window, part[:, share:]], 1)
+            weight = tf.concat([tf.ones([share]), own.weight[share:]], 0)
+            return Windows(batch_of(self._spaces, columns), columns["discount"], weight, own.index)
 
         return Minibatches(due.count, draw)
 
-    def report_errors(self, sample: Transitions, error: tf.Tensor) -> None:
-        own = slice(self._share, None)
-        super().report_errors(sample._replace(index=sample.index[own]), error[own])
+    def report_errors(self, index: tf.Tensor, error: tf.Tensor) -> None:
+        super().report_errors(index[self._share :], error[self._share :])
 
 
 def _largest_running_sum(reward: np.ndarray, decay: np.ndarray) -> float:

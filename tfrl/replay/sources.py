@@ -1,23 +1,22 @@
 """Where an agent's transitions come from: its own steps, a replay of them, or a log."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfrl.configs.schedules import scheduled
 from tfrl.errors import UsageError
-from tfrl.ops.control import merge_leading
 from tfrl.programs.compiled import Knobs
-from tfrl.replay.buffer import Replay, Transitions
+from tfrl.replay.buffer import Replay
 from tfrl.replay.log_returns import LogReturns
+from tfrl.replay.samples import Windows
 from tfrl.spaces.batch import Batch
 from tfrl.spaces.columns import batch_of, columns_of
-
-if TYPE_CHECKING:
-    from tfrl.agents.base import Agent
+from tfrl.spaces.description import Spaces
+from tfrl.state import Stateful
 
 # The entry of `Batch.extras` with the columns of relabelled steps.
 HINDSIGHT = "hindsight"
@@ -28,13 +27,13 @@ class Minibatches:
     """The `count` minibatches that are due, or `None` for always one. `draw(seed)` gives one."""
 
     count: Any
-    draw: Callable[[tf.Tensor], Transitions]
+    draw: Callable[[tf.Tensor], Windows]
 
 
 class Source:
     """Batches of the agent's own steps, which on-policy agents learn from as they come.
 
-    An off-policy agent needs a subclass that can also make `minibatches`. `config` is the agent's.
+    An off-policy agent needs a subclass that can also make `minibatches`.
     """
 
     # Whether the agent's own choices never reach the data, so nothing corrects a wrong guess.
@@ -43,16 +42,16 @@ class Source:
     draws_ahead = 1
     # The size of the returns, where all the data is known beforehand.
     returns: LogReturns | None = None
-    # The largest running sum of discounted rewards in what it holds from the start.
+    # Of the steps that it holds from the start: raw observations by leaf, and the largest running
+    # sum of discounted rewards.
+    observations: Mapping[str, np.ndarray] | None = None
     largest_return = 0.0
     # The steps that a batch counts for, where that is not its size.
     steps_per_batch: int | None = None
 
-    def __init__(self, config: Any) -> None:
-        self.config = config
-
-    def setup(self, agent: "Agent[Any, Any]", num_envs: int) -> None:
-        """Allocates any storage, and adds it to the agent's state."""
+    def setup(self, config: Any, spaces: Spaces, num_envs: int) -> dict[str, Stateful]:
+        """Allocates any storage for an agent with this `config`; returns it, for checkpoints."""
+        return {}
 
     def steps_in(self, batch: Batch) -> int:
         """The steps that `batch` counts for."""
@@ -70,33 +69,34 @@ class Source:
         """Takes in a batch of tensors, and offers the minibatches that are now due."""
         raise NotImplementedError
 
-    def report_errors(self, sample: Transitions, error: tf.Tensor) -> None:
+    def report_errors(self, index: tf.Tensor, error: tf.Tensor) -> None:
         """Hears the absolute TD errors `[B]` of a minibatch."""
 
 
 class ReplaySource(Source):
     """Stores each batch in `replay`, and draws a burst of minibatches every `train_every` steps."""
 
-    replay_class = Replay
+    def __init__(self, replay_class: type[Replay] = Replay) -> None:
+        self._replay_class = replay_class
 
-    def setup(self, agent: "Agent[Any, Any]", num_envs: int) -> None:
-        config, self._spaces = self.config, agent.spaces
+    def setup(self, config: Any, spaces: Spaces, num_envs: int) -> dict[str, Stateful]:
+        self._config, self._spaces = config, spaces
         # Relabelled copies are stored as the steps of further environments.
         width = 1 + config.hindsight_copies * config.hindsight
-        self.replay = self.replay_class(
-            agent.spaces,
+        self.replay = self._replay_class(
+            spaces,
             config.buffer_size * width,
             num_envs=num_envs * width,
             n_step=config.n_step,
             gamma=config.gamma,
             priority_alpha=config.priority_alpha if config.prioritized else None,
         )
-        agent.add_state("replay", self.replay)
         # With priorities, each gradient step changes what the next one draws.
         self.draws_ahead = 1 if config.prioritized else config.gradient_steps
+        return {"replay": self.replay}
 
     def schedules(self, before: int, after: int, progress: float) -> dict[str, float]:
-        config = self.config
+        config = self._config
         first = max(before, config.learning_starts - 1, 0)
         bursts = max(0, after // config.train_every - first // config.train_every)
         return {
@@ -105,26 +105,26 @@ class ReplaySource(Source):
         }
 
     def minibatches(self, batch: Batch, knobs: Knobs) -> Minibatches:
-        self.replay.push(self.with_copies(batch))
-        due = tf.cast(knobs["gradient_steps"], tf.int32)
-        return Minibatches(
-            tf.where(self.replay.size() > 0, due, 0),
-            lambda seed: self.replay.sample(self.config.batch_size, seed=seed, beta=knobs["_beta"]),
-        )
+        config, replay = self._config, self.replay
+        replay.push(self.with_copies(batch))
 
-    def report_errors(self, sample: Transitions, error: tf.Tensor) -> None:
-        if self.config.prioritized:
-            self.replay.update_priorities(sample.index, error)
+        def draw(seed: tf.Tensor) -> Windows:
+            beta = knobs["_beta"]
+            return replay.sample_windows(config.batch_size, config.gamma, seed=seed, beta=beta)
+
+        due = tf.cast(knobs["gradient_steps"], tf.int32)
+        return Minibatches(tf.where(replay.size() > 0, due, 0), draw)
+
+    def report_errors(self, index: tf.Tensor, error: tf.Tensor) -> None:
+        if self._config.prioritized:
+            self.replay.update_priorities(index, error)
 
     def with_copies(self, batch: Batch) -> Batch:
-        if not self.config.hindsight:
+        if not self._config.hindsight:
             return batch
         if HINDSIGHT not in batch.extras:
             raise UsageError("With hindsight, batches must come from a Trainer's collect.")
-        copies = dict(batch.extras[HINDSIGHT])
-        if (limit := self.config.clip_rewards) is not None:
-            copies["reward"] = tf.clip_by_value(copies["reward"], -limit, limit)
-        own = columns_of(self._spaces, batch)
+        own, copies = columns_of(self._spaces, batch), batch.extras[HINDSIGHT]
         return batch_of(self._spaces, {k: tf.concat([own[k], copies[k]], 1) for k in own})
 
 
@@ -134,30 +134,21 @@ class LogSource(Source):
     `batch.extras["discount"]` is gamma to the power of the time gap, or 0 after termination.
     """
 
-    is_fixed = True
+    is_fixed, steps_per_batch = True, 1
 
-    def __init__(self, config: Any, returns: LogReturns) -> None:
-        super().__init__(config)
-        self.returns = returns
-        online = {"prioritized": False, "n_step": 1, "normalize_rewards": False, "hindsight": False}
-        for name, usual in online.items():
+    def __init__(
+        self, returns: LogReturns, observations: Mapping[str, np.ndarray] | None = None
+    ) -> None:
+        self.returns, self.observations = returns, observations
+
+    def setup(self, config: Any, spaces: Spaces, num_envs: int) -> dict[str, Stateful]:
+        for name, usual in {"prioritized": False, "n_step": 1, "hindsight": False}.items():
             if getattr(config, name, usual) != usual:
                 raise UsageError(f"From a log, {name} must be {str(usual).lower()}.")
-
-    def steps_in(self, batch: Batch) -> int:
-        return 1
+        return {}
 
     def minibatches(self, batch: Batch, knobs: Knobs) -> Minibatches:
-        flat = batch.map(merge_leading)
-        sample = Transitions(
-            flat.observation,
-            flat.action,
-            flat.reward,
-            flat.extras["discount"],
-            flat.next_observation,
-            flat.action_mask,
-            flat.next_action_mask,
-            weight=tf.cast(flat.valid, tf.float32),
-            index=tf.range(flat.reward.shape[0]),
-        )
-        return Minibatches(None, lambda seed: sample)
+        steps = batch.map(lambda part: tf.reshape(part, [1, -1, *part.shape[2:]]))
+        rows = steps.reward.shape[1]
+        windows = Windows(steps, steps.extras["discount"], tf.ones(rows), tf.range(rows))
+        return Minibatches(None, lambda seed: windows)

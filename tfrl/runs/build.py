@@ -16,6 +16,7 @@ from tfrl.origins import origin_of, set_origin
 from tfrl.programs.threads import choose_threads, keep_threads
 from tfrl.runs.devices import on_device
 from tfrl.runs.directory import RunDirectory
+from tfrl.runs.learned_rows import inherit_rows
 from tfrl.runs.plan import Plan
 from tfrl.runs.recording import train_recorded
 from tfrl.runs.request import GAME_CODE
@@ -130,7 +131,11 @@ def build(
         plan = plan.replace(run=plan.run.replace(policies="auto"))
         task = task_class(plan)(plan, cleanup, earlier=parent)
     learner = make_learner(plan, task.spaces, resumed or parent, **task.learner_options)
-    set_origin(learner, task.plan.describe() | task.findings | {"spaces": task.spaces.to_dict()})
+    # The learner has filled in the defaults that follow from its model and its data.
+    settled = {k: getattr(learner.config, k, v) for k, v in plan.settings.to_dict().items()}
+    described = task.plan.replace(settings=plan.settings.replace(**settled)).describe()
+    set_origin(learner, described | task.findings | {"spaces": task.spaces.to_dict()})
+    inherit_rows(learner, resumed, parent)
     if parent:
         _start_from(parent, learner, plan.algorithm.name)
     elif resumed and plan.run.num_workers and resumed.stored_policy("last"):
@@ -176,6 +181,7 @@ def load_learner(plan: Plan, directory: RunDirectory, which: str) -> Any:
     description = directory.description(kind=None)
     keep_threads()
     learner = make_learner(plan, task_class(plan).stored_spaces(description), directory)
+    inherit_rows(learner, directory)
     learner.load_policy_state(directory.load_policy(which, learner))
     set_origin(learner, description | {"directory": str(directory.path), "policy": which})
     return learner

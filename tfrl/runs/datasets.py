@@ -41,7 +41,7 @@ class Dataset:
 
     @classmethod
     def from_description(cls, config: type[Config], stored: Mapping[str, Any]) -> Self:
-        setting, reading = stored["setting"], config.from_stored(stored["reading"])
+        setting, reading = stored["setting"], config.from_dict(stored["reading"])
         return cls(setting, getattr(reading, setting), reading, stored["fingerprint"])
 
     @property

@@ -7,9 +7,16 @@ from tfrl.configs.registry import Algorithm
 from tfrl.errors import UsageError
 from tfrl.runs.directory import RunDirectory, is_finetuning
 
+# The log deviation with which a policy from a log starts to explore. Its own measures its fit.
+_LOG_STD_AFTER_A_LOG = -1.0
+
 
 def inherited_settings(
-    parent: RunDirectory, algorithm: Algorithm, given: Mapping[str, Any], code: Mapping[str, Any]
+    parent: RunDirectory,
+    algorithm: Algorithm,
+    preset: Mapping[str, Any],
+    given: Mapping[str, Any],
+    code: Mapping[str, Any],
 ) -> dict[str, Any]:
     """The settings under which the parent's weights compute what they did. Refuses a conflict."""
     config = algorithm.config
@@ -26,9 +33,6 @@ def inherited_settings(
             f"{parent} used your own {own_network[0]}. To start from it, hand that in too: "
             f"--{own_network[0]}=module:name, or {own_network[0]}= in Python."
         )
-    if "log" in stored and not theirs.get("normalize_observations"):
-        # Its normaliser was fitted to the log, so this run may go on updating it.
-        theirs.pop("normalize_observations", None)
     # Where the parent's algorithm lacks a setting, its network has none of what that adds.
     fixed = {k: theirs.get(k, fields[k].default) for k in config.fixed_by_parent if k in fields}
     if theirs.get("normalize_observations") is False:
@@ -47,4 +51,6 @@ def inherited_settings(
                 f"{name} is {value} in init_from, so its weights would compute something else "
                 f"with {given[name]}. Leave {name} out."
             )
-    return {name: theirs[name] for name in config.inherited if name in theirs} | fixed
+    log_std = preset.get("log_std_init", _LOG_STD_AFTER_A_LOG) if "log" in stored else None
+    inherited = {name: theirs[name] for name in config.inherited if name in theirs}
+    return inherited | {"log_std_init": log_std if "env" in config.learns_from else None} | fixed

@@ -12,11 +12,11 @@ from tfrl.errors import StorageError, UsageError
 from tfrl.runs.datasets import Dataset
 from tfrl.runs.directory import is_finetuning
 from tfrl.runs.json_values import from_json, has_absent, settings_to_json
-from tfrl.runs.request import GAME_CODE, OPTIMIZATION
+from tfrl.runs.request import GAME_CODE
 
 DATASETS: dict[str, Any] = dict.fromkeys(("log", "demos", "prefill"), DataConfig)
 DATASETS["text"] = TextFilesConfig
-_NOT_FOR_LOADING = ("wrappers", *OPTIMIZATION, *GAME_CODE)
+_NOT_FOR_LOADING = ("wrappers", "optimizer", "transforms", *GAME_CODE)
 _NEVER_IMPORTED = "and tfrl imports nothing that a stored file names"
 
 
@@ -66,6 +66,7 @@ class Plan:
 
     def describe(self) -> dict[str, Any]:
         """The plan as JSON values, without the user's objects."""
+        for_training = (*_NOT_FOR_LOADING, *getattr(self.settings, "schedules", ()))
         return {
             "kind": "sequence" if self.learns_from == "text" else "agent",
             "algorithm": self.algorithm.name,
@@ -77,7 +78,8 @@ class Plan:
             "settings": settings_to_json(self.settings.to_dict()),
             "run": settings_to_json(self.run.to_dict()),
             **{kind: dataset.describe() for kind, dataset in self.datasets.items()},
-            "user_code": [name for name in self.code if name not in _NOT_FOR_LOADING],
+            "user_code": [name for name in self.code if name not in for_training],
+            "training_code": [name for name in self.code if name == "transforms"],
             "preset": self.preset,
             "init_from": self.init_from,
         }
@@ -93,8 +95,8 @@ class Plan:
                 algorithm,
                 stored["seed"],
                 stored["steps"],
-                algorithm.config.from_stored(from_json(stored["settings"])),
-                RunConfig.from_stored(from_json(stored["run"])),
+                algorithm.config.from_dict(from_json(stored["settings"])),
+                RunConfig.from_dict(from_json(stored["run"])),
                 env=_unless_imported(stored["env"]),
                 env_name=stored["env"] or ("" if stored["has_env"] else None),
                 eval_env=_unless_imported(stored["eval_env"]),
@@ -134,6 +136,8 @@ class Plan:
                 f"--wrappers={','.join(self.run.wrappers)}, or wrappers= in Python."
             )
         run = self.run.replace(**given)
+        if run.env_kwargs:  # Given keys go on top of the stored ones. An empty mapping clears them.
+            run = run.replace(env_kwargs={**self.run.env_kwargs, **run.env_kwargs})
         if has_absent(run.env_kwargs):
             raise UsageError("The run's env_kwargs held an object of yours. Hand them in again.")
         return self.replace(env=self.env if env is None else env, run=run)

@@ -7,6 +7,7 @@ from typing import Any
 from tfrl.errors import UsageError
 from tfrl.origins import origin_of
 from tfrl.runs.directory import RunDirectory
+from tfrl.runs.learned_rows import store_rows
 from tfrl.runs.plan import Plan
 from tfrl.runs.recorder import Recorder
 from tfrl.runs.replacing import move_aside
@@ -36,6 +37,7 @@ def train_recorded(
         else:
             directory.require_unused()
         directory.describe(origin_of(learner))
+        store_rows(learner, directory)
         if not (resume and is_restored):
             # Weights that came from elsewhere must survive a kill before the first checkpoint.
             recorder.save_checkpoint(trainer)

@@ -22,7 +22,7 @@ class Request:
     env: Any = None
     steps: Any = None
     seed: Any = None
-    preset: str = "auto"
+    preset: Any = "auto"
     init_from: Any = None
     eval_env: Any = None
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
@@ -32,13 +32,12 @@ class Request:
     def of(cls, **arguments: Any) -> Self:
         """From the keyword arguments of `tfrl.train`."""
         own, settings = split_settings(arguments, _ARGUMENTS)
-        code, settings = split_settings(settings, ("model", "torso"))
-        is_object = not isinstance(settings.get("optimizer", ""), str)
-        if is_object or any(callable(settings.get(name)) for name in OPTIMIZATION):
-            from tfrl.optim.keras_optimizers import split_keras_objects
-
-            settings, objects = split_keras_objects(settings)
-            code |= objects
+        code, settings = split_settings(settings, ("model", "torso", "transforms"))
+        if transforms := code.pop("transforms", None):
+            transforms = transforms.split(",") if isinstance(transforms, str) else transforms
+            code["transforms"] = (
+                transforms if isinstance(transforms, list | tuple) else [transforms]
+            )
         wrappers = settings.get("wrappers", ())
         if callable(wrappers):
             raise UsageError(f"wrappers must be a list, got {wrappers!r}.")
@@ -53,6 +52,13 @@ class Request:
                 settings[name] = os.fspath(value)
             elif _is_code(value):
                 code[name], settings[name] = value, CUSTOM
+        if not isinstance(settings.get("optimizer", ""), str) or any(
+            map(callable, settings.values())
+        ):
+            from tfrl.optim.keras_optimizers import split_keras_objects
+
+            settings, objects = split_keras_objects(settings)
+            code |= objects
         code = {name: item for name, item in code.items() if item is not None}
         return cls(**own, settings=settings, code=code)
 
@@ -74,8 +80,6 @@ class Request:
         return {**given, **self.settings, **self.code}
 
 
-# Arguments whose objects only training needs. Their settings say when they must be given again.
-OPTIMIZATION = ("optimizer", "learning_rate", "critic_learning_rate")
 GAME_CODE = ("policies", "opponent")
 _ARGUMENTS = ("algo", "env", "steps", "seed", "preset", "init_from", "eval_env")
 

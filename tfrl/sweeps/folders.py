@@ -8,6 +8,7 @@ from typing import Any
 
 from tfrl.configs.registry import code_name, find_algorithm
 from tfrl.errors import StorageError, UsageError, import_extra
+from tfrl.formats.sweeps import upgrade_sweep
 from tfrl.runs.datasets import storable
 from tfrl.runs.json_values import settings_to_json
 from tfrl.runs.plan import Plan
@@ -81,8 +82,14 @@ class SweepFolder:
 def options_of(request: Request) -> dict[str, Any]:
     """The given arguments as JSON values. Classes and functions go by their `module:name`."""
     arguments = {**request.arguments(), **request.settings}
+    if "transforms" in arguments:
+        arguments["transforms"] = list(map(_code_or_name, arguments["transforms"]))
     named = {k: code_name(v) if callable(v) else storable(k, v) for k, v in arguments.items()}
     return settings_to_json(named)
+
+
+def _code_or_name(code: Any) -> str:
+    return code if isinstance(code, str) else code_name(code)
 
 
 def new_folder(parent: str, request: Request) -> Path:
@@ -99,6 +106,8 @@ def _read(path: Path, needs: Mapping[str, type]) -> dict[str, Any]:
     try:
         if record["format_version"] == 1:
             record = migrate_sweep(record, path.parent)
+        elif record["format_version"] == 2:
+            record = upgrade_sweep(record)
         kinds = {"plan": dict, "options": dict, **needs}
         return record | {name: kind(record[name]) for name, kind in kinds.items()}
     except (KeyError, TypeError, AttributeError) as error:

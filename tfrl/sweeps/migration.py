@@ -1,4 +1,4 @@
-"""A format-1 `seeds.json` or `study.json`, which held flags as they were typed. No TensorFlow."""
+"""Plans a format-1 `seeds.json` or `study.json`, which held flags as typed. No TensorFlow."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +9,9 @@ from tfrl.configs.offline import DataConfig
 from tfrl.configs.registry import stored_algorithm
 from tfrl.configs.run import RunConfig
 from tfrl.configs.tuning import TuneConfig
+from tfrl.formats.logs import upgrade_datasets
+from tfrl.formats.spaces import upgrade_environment
+from tfrl.formats.sweeps import first_release_preset
 from tfrl.runs.directory import RunDirectory
 from tfrl.runs.json_values import settings_to_json
 from tfrl.runs.planning import EVALUATIONS_PER_RUN, new_plan
@@ -41,16 +44,10 @@ def migrate_sweep(old: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _plan(options: Mapping[str, Any], is_study: bool) -> dict[str, Any]:
-    plan = new_plan(Request.of(**options), is_stored=True, as_first_release=True)
+    plan = new_plan(
+        Request.of(**{**options, "preset": first_release_preset(dict(options))}), is_stored=True
+    )
     stored = plan.describe()
     if is_study and not options.get("eval_every"):
         stored["run"]["eval_every"] = -(-plan.steps // EVALUATIONS_PER_RUN)
-    configs = [(plan.settings, stored["settings"]), (plan.run, stored["run"])]
-    configs += [
-        (dataset.reading, stored[kind]["reading"]) for kind, dataset in plan.datasets.items()
-    ]
-    for config, values in configs:
-        for name, field in config.fields().items():
-            if "when_missing" in field.metadata and name not in options:
-                del values[name]
-    return stored
+    return upgrade_datasets(upgrade_environment(stored))

@@ -36,6 +36,10 @@ def run_trials(
 
     def train(seed: int, callbacks: Sequence[Any], **changes: Any) -> Any:
         own = plan.replace(seed=seed, settings=plan.settings.replace(**changes))
+        if "transforms" in plan.code:
+            own = own.replace(
+                code={**own.code, "transforms": copy.deepcopy(own.code["transforms"])}
+            )
         with _undone_afterwards(plan, given_callbacks):
             return run_plan(own, callbacks=[*given_callbacks, *callbacks], progress=progress)
 

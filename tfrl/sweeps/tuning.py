@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from tfrl.configs.flag_text import as_flags
 from tfrl.configs.tuning import TuneConfig, check_space, default_space, read_space
-from tfrl.configs.untuned import untuned_defaults
 from tfrl.errors import UsageError, import_extra
 from tfrl.files import PathLike
 from tfrl.runs.json_values import from_json, settings_to_json
@@ -28,7 +27,7 @@ from tfrl.sweeps.trials import require_restorable, run_trials
 RECORD = "study.json"
 _FREE_ON_RESUME = ("trials", "prune", "parallel")
 # The user's own code may have moved to another module, and its plan checks what it can.
-_CODE = ("algo", "env", "model", "torso")
+_CODE = ("algo", "env", "model", "torso", "transforms")
 _NOT_SETTINGS = (*_CODE, "eval_env", "steps", "updates", "seed")
 _log = logging.getLogger("tfrl")
 
@@ -159,7 +158,6 @@ class Tuning:
         _, settings = split_settings(given, _NOT_SETTINGS)
         for name, value in best.user_attrs["changes"].items():
             settings[name] = self._plan.settings.coerce(name, value)
-        settings |= _as_it_ran(self._plan, settings, best.user_attrs["changes"])
         trials = list(map(_as_trial, ended))
         return StudyResult(self._folder.path, settings, _as_trial(best), trials, self.config.trials)
 
@@ -176,18 +174,6 @@ class Tuning:
                 )
 
 
-def _as_it_ran(plan: Plan, settings: Mapping[str, Any], changes: Any) -> dict[str, Any]:
-    """A trial's defaults for untuned tasks, if a new run with `settings` would get others."""
-    config = type(plan.settings)
-    if plan.learns_from != "env" or plan.preset or plan.code or not plan.algorithm.is_stock:
-        return {}
-    ran, anew = plan.settings.replace(**changes).to_dict(), untuned_defaults(config, settings)
-    names = [name for name in untuned_defaults(config, {}) if name not in settings]
-    if all(ran[name] == anew.get(name, config.fields()[name].default) for name in names):
-        return {}
-    return {name: ran[name] for name in names}
-
-
 def _scored(plan: Plan, request: Request) -> Plan:
     """The plan with the evaluations that its trials are scored and pruned by."""
     if (every := request.settings.get("eval_every")) == 0:
@@ -201,7 +187,7 @@ def _searchable(plan: Plan, written: Mapping[str, Any] | None) -> dict[str, Any]
     config = type(plan.settings)
     fixed = [*config.fixed_by_parent, "normalize_observations"] if plan.init_from else []
     if written is None:
-        scaled = plan.learns_from == "log" and not getattr(plan.settings, "in_reward_units", True)
+        scaled = plan.learns_from == "log" and getattr(plan.settings, "penalty", 0) is None
         return split_settings(default_space(config, scaled_log=scaled), fixed)[1]
     if conflicts := [name for name in written if name in fixed]:
         raise UsageError(f"Cannot search {conflicts[0]}: the run in init_from fixes it.")

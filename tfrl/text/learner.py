@@ -9,7 +9,7 @@ import numpy as np
 from tfrl.configs import sequence as configs
 from tfrl.configs.registry import code_name
 from tfrl.models.weight_names import named_variables
-from tfrl.optim.rates import split_rates
+from tfrl.optim.schedules import split_schedules
 from tfrl.state import NamedVariables, State, load_parts
 from tfrl.text.actor_critic import ActorCriticTrainer
 from tfrl.text.corpus import Vocabularies
@@ -36,7 +36,7 @@ class DecoderLearner:
         self, spaces: Vocabularies, *, seed: int, reward: str | Callable[..., Any], **settings: Any
     ) -> None:
         name = reward if isinstance(reward, str) else code_name(reward)
-        settings, self._custom_rates = split_rates(settings)
+        settings, self._custom_rates = split_schedules(settings)
         self.config = self.config_class.from_dict(settings | {"reward": name})
         self.spaces, self.seed, self.reward = spaces, seed, reward
         self.model = TextModel(spaces, self.config, seed)

@@ -16,7 +16,8 @@ from tfrl.ops.control import Metrics
 from tfrl.optim.layer_effects import regularization
 from tfrl.optim.loss_scale import LossScale
 from tfrl.optim.optimizer import GradientGuard, Optimizer
-from tfrl.optim.rates import RATE, LearningRates, split_rates
+from tfrl.optim.rates import RATE, Rates
+from tfrl.optim.schedules import split_schedules
 from tfrl.optim.stepper import Stepper
 from tfrl.programs.compiled import Knobs
 from tfrl.state import NamedVariables, Stateful
@@ -50,7 +51,7 @@ class SequenceTrainer(abc.ABC, Generic[ConfigT]):
         seed: int = 0,
         **settings: Any,
     ) -> None:
-        settings, custom_rates = split_rates(settings)
+        settings, custom_rates = split_schedules(settings)
         self.config: ConfigT = self.config_class.from_dict(settings)  # type: ignore[assignment]
         ends = [x for x, end in settings.items() if x.startswith("final_") and end is not None]
         if ends and self.config.schedule_updates is None:
@@ -58,7 +59,7 @@ class SequenceTrainer(abc.ABC, Generic[ConfigT]):
         self.generator = Generator(decoder, max_length=max_length, special=special)
         self.decoder, self.special, self.seed = decoder, self.generator.special, seed
         self.optimizer = keras.optimizers.Adam(self.config.learning_rate)
-        self.rates, self.guard = LearningRates(self.config, custom_rates), GradientGuard()
+        self.rates, self.guard = Rates(self.config, custom_rates), GradientGuard()
         self.updates = 0
         self._guarded: Any = None
 

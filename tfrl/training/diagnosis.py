@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 _WATCHED = ("step", "explained_variance", "entropy_loss", "q_value", "temperature", "entropy")
 # Shorter runs have had no time to show a pattern.
 _MIN_ROWS = 10
-_MAX_INPUT = 100.0
 _MIN_EXPLAINED = 0.05
 _GONE_ENTROPY, _EARLY = 0.02, 0.2
 _Q_MARGIN = 3.0
@@ -41,25 +40,10 @@ class Diagnosis(Callback):
         is_one_agent = isinstance(trainer.agent, Agent)
         if trainer.interrupted or not is_one_agent or len(self._series["step"]) < _MIN_ROWS:
             return
-        checks = (self._inputs, self._critic, self._entropy, self._q_values, self._last_policy)
+        checks = (self._critic, self._entropy, self._q_values, self._last_policy)
         self.findings = [text for check in checks for text in check(trainer)]
         for text in self.findings:
             logging.getLogger("tfrl").warning("%s", text)
-
-    def _inputs(self, trainer: "Trainer[Any]") -> Iterator[str]:
-        agent, arrays = trainer.agent, getattr(trainer.env, "arrays", None)
-        # The user's own network may scale its inputs.
-        if arrays is None or agent.user_code:
-            return
-        leaves = zip(agent.spaces.observation_layout.names, arrays.observation, strict=True)
-        for name, values in leaves:
-            normalizer = agent.model.encoder.normalizers.get(name)
-            size = np.abs(values).max(initial=0)
-            if normalizer is not None and not normalizer.count.numpy() and size > _MAX_INPUT:
-                yield (
-                    f"The {name} holds numbers as large as {size:.3g}, and networks learn best "
-                    "near 1. Try normalize_observations=true."
-                )
 
     def _critic(self, trainer: "Trainer[Any]") -> Iterator[str]:
         explained = self._series["explained_variance"]

@@ -92,6 +92,7 @@ class Trainer(Generic[LearnerT]):
         self._evaluate_first, self.criterion = evaluate_first, Criterion(best_by)
         self._is_best = is_best if best_by == "return" else self.criterion.is_best
         self.episodes = Episodes()
+        self.batch: Any = None  # The latest one that `collect` gave.
         self.seconds = 0.0
         self.time_spent: dict[str, float] = {}
         self.target = 0
@@ -134,7 +135,7 @@ class Trainer(Generic[LearnerT]):
 
     def collect(self) -> Any:
         """The next `[rollout_length, num_envs, ...]` batch, from the current policy."""
-        batch = self.collector.collect()
+        self.batch = batch = self.collector.collect()
         self._take_episodes()
         return batch
 

@@ -13,6 +13,7 @@ from tfrl.errors import UsageError
 from tfrl.logs.demonstrations import learnable_steps
 from tfrl.logs.fingerprint import fingerprint
 from tfrl.replay.prefill import PrefilledSource
+from tfrl.runs.learned_rows import remember_rows
 from tfrl.runs.tasks.base import Judge, Task
 from tfrl.runs.tasks.reading import read_expert, read_prefill
 from tfrl.spaces.description import Spaces
@@ -35,22 +36,28 @@ class EnvironmentTask(Task):
         )
         if not is_built(plan.env):
             self.cleanup.enter_context(self._envs)
+        spaces = self._envs.spaces.encoded(plan.settings.encode)
+        self._logs = {}
         if demos := plan.datasets.get("demos"):
             expert = read_expert(demos.source, demos.reading, self._time_limit())
             self.identify("demos", fingerprint(expert))
-            self.learner_options["demos"] = expert
+            self._logs["demos"] = self.learner_options["demos"] = expert
         if prefill := plan.datasets.get("prefill"):
-            self._prefill = read_prefill(prefill.source, prefill.reading, self._time_limit())
-            self.identify("prefill", fingerprint(self._prefill))
+            settings = plan.settings
+            self._logs["prefill"] = log = read_prefill(
+                prefill.source, prefill.reading, self._time_limit(), step_info=settings.step_info
+            )
+            self.identify("prefill", fingerprint(log))
+            logged = learnable_steps(log, spaces, settings.gamma, step_info=settings.step_info)
+            self.learner_options["source"] = PrefilledSource(logged)
         self.findings["wrappers"] = list(self._envs.wrapper_names)
         self.require_same(earlier, self._envs.spaces)
-        return self._envs.spaces.encoded(plan.settings.encode)
+        return spaces
 
     def collector(self, learner: Agent[Any, Any]) -> Collector | Envs:
         plan = self.plan
-        if "prefill" in plan.datasets:
-            logged = learnable_steps(self._prefill, learner.spaces, learner.config.gamma)
-            learner.source = PrefilledSource(learner.config, logged)
+        for role, log in self._logs.items():
+            remember_rows(learner, role, log)
         if not plan.run.num_workers:
             return self._envs
         from tfrl.remote.collectors import remote_collector

@@ -26,7 +26,7 @@ from tfrl.runs.tasks.reading import read_training_log, with_reading
 from tfrl.runs.tasks.rescoring import Rescoring
 from tfrl.spaces.description import Spaces
 from tfrl.training.evaluation import Evaluator
-from tfrl.training.log_collector import LogCollector
+from tfrl.training.log_collector import LogCollector, LogSteps
 from tfrl.training.trainer import highest_return
 
 _log = logging.getLogger("tfrl")
@@ -61,16 +61,18 @@ class LogTask(Task):
         if plan.run.eval_every and dataset.reading.held_out and needs_held_out:
             self._hold_out(dataset.reading.held_out)
         if earlier and earlier.features:
-            return with_reading(earlier, self._log)
-        spaces = spaces_for(self._log, parametric=plan.settings.scores_candidates, known=known)
-        spaces = spaces.encoded(plan.settings.encode)
-        self.require_same(earlier, spaces)
+            spaces = with_reading(earlier, self._log)
+        else:
+            spaces = spaces_for(self._log, parametric=plan.settings.scores_candidates, known=known)
+            spaces = spaces.encoded(plan.settings.encode)
+            self.require_same(earlier, spaces)
+        self.learner_options["source"] = LogSteps(self._training, spaces, plan.settings)
         return spaces
 
     def collector(self, learner: Agent[Any, Any]) -> LogCollector:
         held_out = len(self._log) - len(self._training)
         self._earlier_logs = remember_rows(learner, "log", self._log, held_out)
-        return LogCollector(learner, self._training)
+        return LogCollector(learner)
 
     def judge(self, learner: Agent[Any, Any]) -> Judge:
         run, played = self.plan.run, None

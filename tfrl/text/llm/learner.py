@@ -17,7 +17,7 @@ from tfrl.ops.control import Metrics, dense_gradients
 from tfrl.optim.keras_optimizers import make_keras_optimizer, split_keras_objects
 from tfrl.optim.layer_effects import regularization
 from tfrl.optim.optimizer import GradientGuard, Optimizer
-from tfrl.optim.rates import CRITIC_RATE, RATE, LearningRates
+from tfrl.optim.rates import CRITIC_RATE, RATE, Rates
 from tfrl.optim.stepper import Stepper
 from tfrl.state import NamedVariables, State, Stateful, load_parts
 from tfrl.text.llm import adapters
@@ -105,7 +105,7 @@ class FinetuneLearner(abc.ABC, Generic[ConfigT]):
                 "The model's trainable weights are not float32, so small steps would be rounded "
                 'away. Give lora_rank, or load it with dtype="mixed_bfloat16".'
             )
-        self.guard, self.rates = GradientGuard(), LearningRates(self.config, self._objects)
+        self.guard, self.rates = GradientGuard(), Rates(self.config, self._objects)
         if (pattern := self._objects.get("optimizer")) and pattern.original:
             self.rates.watch(pattern.original)
         self.optimizer = self.make_optimizer(weights, RATE, "the policy's loss")

@@ -1,5 +1,6 @@
-"""What the off-policy actor-critics share: critics and a policy, each with its own optimiser."""
+"""What the off-policy actor-critics share: their two optimisers, and the entropy's weight."""
 
+import math
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -8,14 +9,15 @@ import tensorflow as tf
 
 from tfrl.agents.base import ModelT
 from tfrl.agents.off_policy import OffPolicyAgent
-from tfrl.configs.algorithms import CriticsConfig
+from tfrl.configs.algorithms import CriticsConfig, MaxEntropyConfig
 from tfrl.ops.control import Metrics
 from tfrl.optim.rates import CRITIC_RATE
 from tfrl.programs.compiled import Knobs
 from tfrl.programs.tracing import dependencies
-from tfrl.replay.buffer import Transitions
+from tfrl.replay.samples import Transitions
 
 ConfigT = TypeVar("ConfigT", bound=CriticsConfig)
+SoftConfigT = TypeVar("SoftConfigT", bound=MaxEntropyConfig)
 
 
 class CriticsAgent(OffPolicyAgent[ConfigT, ModelT]):
@@ -24,7 +26,8 @@ class CriticsAgent(OffPolicyAgent[ConfigT, ModelT]):
         trainable = self.model.trainable_variables
         # Weights that both use belong to the critics: the policy's loss would degrade them.
         critic, _ = dependencies(
-            lambda: (critics(False), self.effects.losses_of(lambda: critics(True))), trainable
+            lambda: (critics(False), self.optimization.effects.losses_of(lambda: critics(True))),
+            trainable,
         )
         in_critic = set(map(id, critic))
         policy = [weight for weight in trainable if id(weight) not in in_critic]
@@ -57,3 +60,26 @@ class CriticsAgent(OffPolicyAgent[ConfigT, ModelT]):
             "grad_norm": self.critic_optimizer.minimize(tape, loss, knobs),
         }
         return metrics, tf.reduce_mean(tf.abs(q - target), 0)
+
+
+class MaxEntropyAgent(CriticsAgent[SoftConfigT, ModelT]):
+    """The temperature alpha descends `log(alpha) (entropy - target)`."""
+
+    def setup_temperature(self) -> None:
+        start = math.log(self.config.temperature)  # type: ignore[arg-type]
+        self.log_temperature = keras.Variable([start], dtype="float32", name="log_temperature")
+        self.track({"log_temperature": self.log_temperature}, name="temperature")
+        self.temperature_optimizer = self.make_optimizer(
+            [self.log_temperature], "the temperature's loss", name="temperature_optimizer"
+        )
+
+    def temperature(self) -> tf.Tensor:
+        if not self.config.tune_temperature:
+            return tf.convert_to_tensor(self.config.temperature)
+        return tf.exp(self.log_temperature[0])
+
+    def temperature_step(self, excess_entropy: tf.Tensor, knobs: Knobs) -> None:
+        if self.config.tune_temperature:
+            with tf.GradientTape() as tape:
+                loss = self.log_temperature[0] * excess_entropy
+            self.temperature_optimizer.minimize(tape, loss, knobs)

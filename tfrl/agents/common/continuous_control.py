@@ -5,20 +5,19 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from tfrl.agents.critics import CriticsAgent
-from tfrl.agents.temperature import MaxEntropyAgent
-from tfrl.configs.algorithms import CriticsConfig, MaxEntropyConfig
+from tfrl.agents.common.critics import CriticsAgent, MaxEntropyAgent, SoftConfigT
+from tfrl.agents.off_policy import OffPolicyAgent
+from tfrl.configs.algorithms import CriticsConfig
 from tfrl.errors import UsageError
 from tfrl.models.continuous import ContinuousModel, ContinuousNetwork
 from tfrl.models.torsos import UserTorso, flat_features
 from tfrl.ops.control import Metrics
 from tfrl.ops.distributions import squashed_sample
 from tfrl.programs.compiled import Knobs
-from tfrl.replay.buffer import Transitions
+from tfrl.replay.samples import Transitions
 from tfrl.spaces.actions import require_bounded_box
 
 ConfigT = TypeVar("ConfigT", bound=CriticsConfig)
-SoftConfigT = TypeVar("SoftConfigT", bound=MaxEntropyConfig)
 
 
 class ContinuousControlAgent(CriticsAgent[ConfigT, ContinuousModel]):
@@ -46,7 +45,7 @@ class ContinuousControlAgent(CriticsAgent[ConfigT, ContinuousModel]):
             raise UsageError(f"For {type(self).__name__}, the model's call must return {expected}.")
 
     def setup(self, num_envs: int) -> None:
-        super().setup(num_envs)
+        OffPolicyAgent.setup(self, num_envs)
         layout = self.spaces.observation_layout
         observation = layout.unflatten(layout.zeros(1))
         action = tf.zeros([1, self.spaces.action_size])

@@ -5,14 +5,15 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfrl.agents.base import Agent
 from tfrl.ops.control import Metrics, minibatch_indices, repeat
 from tfrl.spaces.batch import Batch
 
 
 def run_epoch(
+    agent: Agent[Any, Any],
     step: Callable[[Batch, tf.Tensor], Metrics],
     batch: Batch,
-    config: Any,
     seed: tf.Tensor,
     *,
     until: str | None = None,
@@ -20,9 +21,9 @@ def run_epoch(
     """Calls `step(minibatch, weight)` on each minibatch `[length, sequences]`, and averages.
 
     `weight` is 0 for filler and padding. The length is 1, unless the policy has a memory: then up
-    to `config.sequence_length` steps stay together. `until` is as for `repeat`.
+    to `sequence_length` steps stay together. `until` is as for `repeat`.
     """
-    length = 1
+    config, length = agent.config, 1
     if batch.state is not None:
         length = min(config.sequence_length, config.minibatch_size, batch.reward.shape[0])
     sequences = _into_sequences(batch, length)
@@ -34,7 +35,9 @@ def run_epoch(
         minibatch = sequences
         if indices.shape[0] > 1:
             minibatch = sequences.map(lambda part: tf.gather(part, indices[row], axis=1))
-        return step(minibatch, tf.cast(minibatch.valid, tf.float32) * counted[row])
+        weight = tf.cast(minibatch.valid, tf.float32) * counted[row]
+        with agent.minibatch(minibatch.replace(valid=weight > 0)):
+            return step(minibatch, weight)
 
     return repeat(one, indices.shape[0], until=until)
 

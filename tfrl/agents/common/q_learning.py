@@ -41,6 +41,10 @@ class EpsilonGreedyAgent(Agent[EpsilonConfigT, QModel]):
 
     def epsilon(self, steps: int) -> float:
         config = self.config
+        if (
+            own := self.optimization.rates.on_host("epsilon", self.progress(steps), steps)
+        ) is not None:
+            return own
         progress = self.progress(steps) / config.epsilon_fraction
         return scheduled(config.epsilon_schedule, config.epsilon, config.final_epsilon, progress)
 

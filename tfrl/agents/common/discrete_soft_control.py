@@ -1,10 +1,11 @@
-"""Soft actor-critic for discrete actions."""
+"""What `SAC` does for Discrete actions."""
 
 import functools
 
 import tensorflow as tf
 
-from tfrl.agents.temperature import MaxEntropyAgent
+from tfrl.agents.common.critics import MaxEntropyAgent
+from tfrl.agents.off_policy import OffPolicyAgent
 from tfrl.configs.algorithms import SACConfig
 from tfrl.errors import UsageError
 from tfrl.models.actor_critic import ActorCriticModel
@@ -13,13 +14,13 @@ from tfrl.models.torsos import UserTorso
 from tfrl.ops.control import Metrics
 from tfrl.ops.distributions import MASKED, Categorical, select
 from tfrl.programs.compiled import Knobs
-from tfrl.replay.buffer import Transitions
+from tfrl.replay.samples import Transitions
 
 # Shares of the uniform policy's entropy: the default target, and the most that any can ask for.
 _DEFAULT_ENTROPY, _MAX_ENTROPY = 0.3, 0.98
 
 
-class DiscreteSAC(MaxEntropyAgent[SACConfig, ActorCriticModel]):
+class DiscreteSoftAgent(MaxEntropyAgent[SACConfig, ActorCriticModel]):
     """SAC with sums over the allowed actions in place of samples.
 
     With `V(s) = sum_a pi(a|s) (min_i Q_i(s, a) - alpha log pi(a|s))`, critics learn
@@ -27,11 +28,7 @@ class DiscreteSAC(MaxEntropyAgent[SACConfig, ActorCriticModel]):
     target of 98% of the largest entropy leaves a policy nearly random, so the default is 30%.
     """
 
-    config_class = SACConfig
-    model_class = ActorCriticModel
-
     def check_spaces(self) -> None:
-        self.spaces.require_discrete("DiscreteSAC")
         if (self.config.target_entropy or 0) < 0:
             raise UsageError("With Discrete actions, target_entropy must be at least 0.")
 
@@ -41,14 +38,14 @@ class DiscreteSAC(MaxEntropyAgent[SACConfig, ActorCriticModel]):
 
     def configure_model(self) -> None:
         self.model.require_q_critic("With Discrete actions, SAC")
-        if self.config.random_warmup and getattr(self.model, "has_learned", False):
+        if self.config.random_warmup and self.model.has_learned:
             raise UsageError(
                 "With Discrete actions, SAC warms up by its own policy, which is random only "
                 "while it is new. Set random_warmup=false."
             )
 
     def setup(self, num_envs: int) -> None:
-        super().setup(num_envs)
+        OffPolicyAgent.setup(self, num_envs)
         critics = functools.partial(self.model.each_critic, self.model.example_observation(1))
         self.target = self.make_target(self.setup_optimizers(critics))
         self.setup_temperature()
