@@ -22,6 +22,8 @@ CASES = {
         "CartPole-v1",
         {"updates": 30_000},
     ),
+    "acrobot-iql": ("iql", "acrobot_log.csv", "Acrobot-v1", {"updates": 30_000}),
+    **{f"hopper-{name}": (name, None, "Hopper-v5", {}) for name in ("iql", "td3_bc", "bc")},
     "pendulum": (
         "td3_bc",
         None,
@@ -38,6 +40,26 @@ def pendulum_log(folder: Path) -> Path:
     noisy = tfrl.evaluate(agent, "Pendulum-v1", episodes=100, seed=0, deterministic=False, log=path)
     calm = tfrl.evaluate(agent, "Pendulum-v1", episodes=100, seed=10_000)
     print(f"The logging policy scores {noisy.mean:.1f}, and {calm.mean:.1f} without its noise.")
+    return path
+
+
+def hopper_log(folder: Path) -> Path:
+    """200,000 steps, a fifth from each of five policies along a run of PPO, with their noise."""
+
+    class Logger(tfrl.Callback):
+        def on_update(self, trainer: tfrl.Trainer, metrics: dict[str, float]) -> None:
+            if trainer.is_due(100_000):
+                play(trainer.agent)
+
+    def play(agent: tfrl.Agent) -> None:
+        length = tfrl.evaluate(agent, "Hopper-v5", deterministic=False).lengths.mean()
+        options = {"episodes": round(40_000 / length), "seed": agent.steps, "deterministic": False}
+        result = tfrl.evaluate(agent, "Hopper-v5", log=path / f"{agent.steps}.parquet", **options)
+        print(f"Logged {result.lengths.sum():,} steps that score {result.mean:.0f}.", flush=True)
+
+    if not (path := folder / "hopper").exists():
+        path.mkdir()
+        tfrl.train("ppo", "Hopper-v5", steps=500_000, seed=100, callbacks=Logger(), progress=False)
     return path
 
 
@@ -58,14 +80,16 @@ def main() -> None:
     parser.add_argument("--cases", default=",".join(CASES))
     parser.add_argument("--seeds", default="0,1,2")
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
+    parser.add_argument("--logs", type=Path, help="a folder that keeps the logs which are made")
     arguments = parser.parse_args()
-    for case in arguments.cases.split(","):
-        with tempfile.TemporaryDirectory() as scratch:
-            name = CASES[case][1]
-            data = arguments.data / name if name else pendulum_log(Path(scratch))
+    with tempfile.TemporaryDirectory() as scratch:
+        for case in arguments.cases.split(","):
+            _, name, env, _ = CASES[case]
+            make_log = hopper_log if env == "Hopper-v5" else pendulum_log
+            data = arguments.data / name if name else make_log(arguments.logs or Path(scratch))
             scores = [measure(case, data, int(seed)) for seed in arguments.seeds.split(",")]
-        best, last = map(statistics.median, zip(*scores, strict=True))
-        print(f"{case}, median: best {best:.1f}, last {last:.1f}", flush=True)
+            best, last = map(statistics.median, zip(*scores, strict=True))
+            print(f"{case}, median: best {best:.1f}, last {last:.1f}", flush=True)
 
 
 if __name__ == "__main__":

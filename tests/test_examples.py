@@ -1,3 +1,4 @@
+import ast
 import re
 import subprocess
 import sys
@@ -10,7 +11,15 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from examples import custom_algorithm, custom_model, inventory, recommender
+from examples import (
+    auxiliary_head,
+    curiosity,
+    custom_algorithm,
+    custom_model,
+    inventory,
+    recommender,
+)
+from tests.release.surface import MODULES
 from tests.training.logs import column
 from tfrl.configs.registry import ALGORITHMS
 
@@ -90,3 +99,54 @@ def test_the_notebook_runs_in_a_kernel(tmp_path):
     assert int(re.search(r"CartPole: (\d+)", printed)[1]) > 200
     assert "At 15 degrees the heater is on.\nAt 25 degrees the heater is off." in printed
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 2
+
+
+def test_auxiliary_heads_learn_what_only_info_shows(capsys):
+    auxiliary_head.main(steps=16_000)
+    estimate = float(re.search(r"outside: ([\d.]+) kW", capsys.readouterr().out)[1])
+    assert estimate == pytest.approx(2.0, abs=0.2)
+
+
+ROLLOUTS = {"rollout_length": 8, "num_envs": 2, "epochs": 1}
+REPLAY = {"learning_starts": 16, "train_every": 16, "gradient_steps": 2, "batch_size": 8}
+OWN_LOSSES = {"env": auxiliary_head.Room, "model": auxiliary_head.Forecaster}
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "code", "settings"),
+    [
+        ("ppo", {"transforms": [curiosity.Curiosity]}, ROLLOUTS),
+        ("dqn", {"transforms": [curiosity.Curiosity]}, REPLAY),
+        ("ppo", OWN_LOSSES, ROLLOUTS | {"step_info": ["heat_loss"]}),
+    ],
+)
+def test_the_seams_examples_resume_exactly_and_export(algorithm, code, settings, tmp_path):
+    options = {"env": "MountainCar-v0", "progress": False, "eval_every": 0} | code
+    first = options | settings | {"hidden": (8,), "schedule_steps": 96, "preset": "none"}
+    whole = tfrl.train(algorithm, steps=96, **first).agent
+    tfrl.train(algorithm, steps=48, run_dir=tmp_path / "run", **first)
+    resumed = tfrl.train(run_dir=tmp_path / "run", resume=True, steps=96, **options).agent
+    np.testing.assert_equal(resumed.state_dict(), whole.state_dict())
+
+    loaded = tfrl.load(tmp_path / "run", model=code.get("model"))
+    policy = tfrl.Policy.load(tfrl.export(loaded, tmp_path / "export"))
+    observation = np.float32([[-0.5, 0.001]])
+    expected = whole.model.action_value(observation, deterministic=True)
+    for ours, theirs in zip(
+        policy.action_value(observation, deterministic=True), expected, strict=True
+    ):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "path", ["examples/curiosity.py", "examples/auxiliary_head.py", "tfrl/agents/iql.py"]
+)
+def test_the_seams_need_only_public_names(path):
+    tree = ast.parse((Path(__file__).parents[1] / path).read_text())
+    imports = [n for n in ast.walk(tree) if isinstance(n, ast.ImportFrom) and "tfrl" in n.module]
+    assert imports
+    for node in imports:
+        for name in (alias.name for alias in node.names):
+            assert name in tfrl.__all__ or name in MODULES[node.module]
+    members = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+    assert not [member for member in members if member.startswith("_")]

@@ -28,7 +28,8 @@ MODULES = {
     "tfrl.agents.on_policy": ["OnPolicyAgent"],
     "tfrl.configs.agent": ["AgentConfig", "JointLossConfig", "OffPolicyConfig", "OnPolicyConfig"],
     "tfrl.configs.base": ["setting"],
-    "tfrl.ops.control": ["fold", "repeat"],
+    "tfrl.configs.offline": ["IQLConfig"],
+    "tfrl.ops.control": ["fold", "merge_leading", "repeat"],
     "tfrl.ops.losses": ["clipped_surrogate_loss", "standardize", "td_loss", "weighted_mean"],
     "tfrl.ops.returns": ["generalized_advantages", "n_step_returns", "retrace_targets", "vtrace"],
 }
