@@ -81,7 +81,9 @@ def test_the_best_and_the_last_policy_load(resumed, version, name):
 def test_weights_counters_and_scores_are_restored(resumed, version, name):
     seen, recorded, _ = resumed(version, name)
     if (version, name) == (1, "untidy_log"):  # Its log reads otherwise, so it is scored again.
-        recorded = {"restored": recorded["restored"] | {"best score": seen["restored"]["best score"]}}
+        recorded = {
+            "restored": recorded["restored"] | {"best score": seen["restored"]["best score"]}
+        }
     assert_as_recorded(seen, recorded, "restored")
 
 

@@ -10,7 +10,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.common.construction import building, make_model
 from tfrl.configs.agent import AgentConfig
 from tfrl.configs.runtime import runtime_variables
 from tfrl.configs.schedules import scheduled
@@ -19,6 +18,7 @@ from tfrl.formats import FORMAT_VERSION
 from tfrl.formats.checkpoints import upgrade_agent
 from tfrl.models import provenance
 from tfrl.models.base import Model
+from tfrl.models.construction import building, make_model
 from tfrl.models.given_actions import GivenActions
 from tfrl.models.inputs import NoiseSpec
 from tfrl.models.layer_state import LAYER_STATE, read_layer_state

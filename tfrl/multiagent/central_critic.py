@@ -5,10 +5,10 @@ from typing import Any
 import gymnasium
 import tensorflow as tf
 
-from tfrl.agents.common.construction import building
 from tfrl.agents.on_policy import Evaluation
 from tfrl.agents.ppo import PPO
 from tfrl.models.actor_critic import ActorCriticNetwork
+from tfrl.models.construction import building
 from tfrl.models.weight_names import named_variables
 from tfrl.ops import losses
 from tfrl.ops.control import Metrics, fold, merge_leading, minibatch_indices, repeat

@@ -23,6 +23,7 @@ from tfrl.runs.request import GAME_CODE
 from tfrl.runs.startup import tensorflow_variables
 from tfrl.runs.tasks import task_class
 from tfrl.runs.trackers.tracking import Tracking
+from tfrl.training.bounds import BoundsWatch
 from tfrl.training.callbacks import Callback, StopAtReturn, StopOnPlateau, TimeBudget
 from tfrl.training.diagnosis import Diagnosis
 from tfrl.training.episodes import Episodes
@@ -89,7 +90,8 @@ def run_plan(
         message = "Using the %s preset for %s (preset=none turns it off)."
         logging.getLogger("tfrl").warning(message, plan.algorithm.name, plan.preset)
     hooks = [*callbacks, *_stopping_rules(plan.run), *([ProgressBar()] if progress else [])]
-    hooks += [Diagnosis()] if plan.learns_from == "env" else []
+    if plan.learns_from == "env":
+        hooks += [Diagnosis(), BoundsWatch(directory.describe if directory else None)]
     hooks += [Tracking(name, directory) for name in plan.run.trackers]
     if plan.run.device == "cpu":  # That scope starts TensorFlow before an agent can choose.
         choose_threads(tensorflow_variables(plan, None))
