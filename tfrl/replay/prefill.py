@@ -68,5 +68,4 @@ def _largest_running_sum(reward: np.ndarray, decay: np.ndarray) -> float:
 
 def _variable(array: np.ndarray) -> tf.Variable:
     """A constant would be copied into the compiled program, and into its cache."""
-    dtype = tf.float32 if array.dtype.kind == "f" else stored_type(array.dtype)
-    return tf.Variable(array.astype(dtype.as_numpy_dtype), trainable=False)
+    return tf.Variable(array.astype(stored_type(array.dtype).as_numpy_dtype), trainable=False)
