@@ -130,3 +130,19 @@ def test_workers_hindsight_and_a_resumed_replay_keep_the_differences(tmp_path):
     goals = agent.replay.sample(200).observation["desired_goal"] - NOW
     assert {-1, 1} & set(np.ravel(goals)) and np.abs(goals).max() <= 5
     assert 1 < agent.model.encoder.normalizers["observation_desired_goal"].variance.numpy() < 9
+
+
+def test_a_prefill_keeps_its_differences_and_counts_in_the_statistics():
+    columns = {
+        "now": TIMES[:, 0],
+        "due": TIMES[:, 1],
+        "action": IS_URGENT * 1,
+        "reward": np.ones(30),
+    }
+    env = OneStep(lambda rng: (TIMES[0], [0, 1]), np.float64)
+    few = {"steps": 4, "num_envs": 1, "batch_size": 8, "hidden": (4,), "eval_every": 0}
+    agent = tfrl.train("dqn", env, prefill=columns, run_eagerly=True, progress=False, **few).agent
+    seen = np.append(TIMES[:, 1], [TIMES[0, 1]] * agent.steps)
+    np.testing.assert_allclose(agent.model.normalizers[0].variance, [0, seen.var()], rtol=1e-4)
+    stored = agent.source._columns["observation/observation"].numpy()
+    np.testing.assert_array_equal(stored, TIMES)

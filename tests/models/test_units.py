@@ -152,7 +152,7 @@ def test_dqn_is_unmoved_by_a_sensor_that_was_constant():
 
 def test_dqn_learns_a_bandit_whose_observation_never_changes():
     model = trained_dqn(lambda rng: ([1.0], [0, 2, 1]), 2000)
-    np.testing.assert_allclose(model.q_values(np.ones((1, 1))), [[0, 2, 1]], atol=0.1)
+    np.testing.assert_allclose(model.predict_q(np.ones((1, 1))), [[0, 2, 1]], atol=0.1)
 
 
 @pytest.mark.parametrize("format", ["saved_model", "litert", "onnx"])
@@ -212,7 +212,6 @@ def test_training_gives_the_same_weights_in_any_unit(algorithm):
         agent = algorithm(
             env.spaces, hidden=(4,), normalize_observations=True, run_eagerly=True, **few
         )
-        agent.model.encoder.await_statistics()
         tfrl.Trainer(agent, env).train(updates=3)
         return np.concatenate(agent.model.trainable_weights, axis=None)
 

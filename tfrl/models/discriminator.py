@@ -9,11 +9,9 @@ import tensorflow as tf
 
 from tfrl.models.encoder import ObservationEncoder
 from tfrl.models.preprocessing import Normalizer
-from tfrl.models.torsos import flat_features
-from tfrl.spaces.actions import policy_bounds
+from tfrl.models.torsos import action_features, flat_features
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import state_leaves
-from tfrl.spaces.layout import Leaf
 
 
 class StepEncoder:
@@ -37,8 +35,7 @@ class StepEncoder:
             ended = tf.cast(terminated, tf.float32)[:, None]
             change = (self._state(next_observation) - state) * (1 - ended)
             return tf.concat([state, change, ended], -1)
-        layout = self._spaces.action_layout
-        return flat_features([state, *map(_as_applied, layout.leaves, layout.flatten(action))])
+        return tf.concat([state, action_features(self._spaces, action)], -1)
 
     def _state(self, observation: Any) -> tf.Tensor:
         layout = self._spaces.observation_layout
@@ -48,14 +45,6 @@ class StepEncoder:
             self._encoder.normalizers[name].mean.assign(parts[name][0])
         leaves = state_leaves(self._spaces)
         return flat_features([self._encoder.encode_leaf(leaf, parts[leaf.name]) for leaf in leaves])
-
-
-def _as_applied(leaf: Leaf, action: Any) -> tf.Tensor:
-    """Choices one-hot. A Box is clipped as for the environment, or its excess would betray it."""
-    if leaf.is_box:
-        low, high = policy_bounds(leaf)
-        return tf.minimum(tf.maximum(tf.cast(action, tf.float32), low), high)
-    return tf.one_hot(tf.reshape(action, [-1, leaf.size]), int(leaf.counts.max()))
 
 
 class Discriminator(keras.layers.Layer):

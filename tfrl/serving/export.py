@@ -12,8 +12,7 @@ from tfrl.serving import FORMATS, SUFFIXES, litert, onnx, saved_model
 from tfrl.serving.describe import describe_policy
 from tfrl.serving.loading import load_export
 from tfrl.serving.manifest import new_manifest
-from tfrl.serving.precision import in_float32
-from tfrl.serving.signature import Signature
+from tfrl.serving.signature import Signature, in_float32
 from tfrl.serving.versions import write_version
 
 _WRITERS = {"saved_model": saved_model.write, "litert": litert.write, "onnx": onnx.write}

@@ -13,9 +13,8 @@ from tfrl.serving import litert
 from tfrl.serving.check import check_export, converting
 from tfrl.serving.describe import describe_policy, model_and_origin
 from tfrl.serving.manifest import new_manifest
-from tfrl.serving.precision import in_float32
 from tfrl.serving.runtimes import Runner, load_litert
-from tfrl.serving.signature import Signature, trace
+from tfrl.serving.signature import Signature, in_float32, trace
 from tfrl.serving.tf_runtime import function_program
 
 _CHECKED_ROWS = 8

@@ -138,8 +138,6 @@ class SpacesInterface(Interface):
         if self.encoder and (named := self.named_rows(obs)):
             rows, is_single = named
             arrays, _ = self._checked(self.encoder(rows))
-            if self.offered and candidates is None and all(CANDIDATES in row for row in rows):
-                candidates = obs[CANDIDATES] if is_single else [row[CANDIDATES] for row in rows]
         elif candidates is None and not (self.offered and not isinstance(obs, Mapping)):
             if not self._layout.is_nested:
                 array, is_single = as_batch("observation", obs, self.specs["observation"])

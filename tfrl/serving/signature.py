@@ -1,7 +1,9 @@
 """An export's named inputs and outputs, around `Model.serve`."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Collection, Mapping
+import numbers
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,15 @@ from tfrl.models.base import Model, Tensors
 from tfrl.models.encoder import observed_mask
 from tfrl.models.inputs import APPLIED_LOG_PROB, POLICY_SCALE, Arrays, NoiseSpec
 from tfrl.models.pointer import without_padding
-from tfrl.models.q import epsilon_greedy
+from tfrl.models.q import QModel, epsilon_greedy
+from tfrl.models.sublayers import sublayers
+from tfrl.ops.distributions import apply_mask, argmax
 from tfrl.programs.tracing import calls_python, requires_xla
 from tfrl.serving.names import BEST, MASK, fitted_inputs
-from tfrl.serving.scores import check_epsilon, greedy_mixture, score_actions
+from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import Leaf
 
+_MIXED = ("mixed_float16", "mixed_bfloat16")
 _EXPORTED_NAMES = {"allowed": MASK}
 
 
@@ -157,6 +162,58 @@ class Signature:
     def _dtype(self, leaf: Leaf) -> np.dtype[Any]:
         own = leaf.exported_dtype
         return leaf.dtype if own.name in self._unsupported else own
+
+
+def check_epsilon(epsilon: Any, spaces: Spaces) -> float | None:
+    """`epsilon` as a float, if a policy over `spaces` can explore with it."""
+    if epsilon is None:
+        return None
+    if isinstance(epsilon, bool) or not isinstance(epsilon, numbers.Real) or not 0 <= epsilon <= 1:  # type: ignore[operator]
+        raise UsageError(f"epsilon must be a number from 0 to 1, got {epsilon!r}.")
+    if not spaces.is_discrete:
+        raise UsageError(
+            f"epsilon needs a Discrete action space, got {spaces.action}. Ask for sample instead, "
+            "which draws from the policy's own distribution."
+        )
+    return float(epsilon)
+
+
+def score_actions(model: Model, inputs: Tensors, mask: tf.Tensor | None) -> tuple[Any, Any]:
+    """Scores and the model's own probabilities, both `[B, n]`, from the inputs of `serve`.
+
+    A score is Q in reward units for a Q-model, and the log-probability for any other policy.
+    """
+    layout = model.spaces.observation_layout
+    observation = layout.unflatten([inputs[name] for name in layout.names])
+    if isinstance(model, QModel):
+        q, _ = model.q_and_state(observation, inputs.get("state"))
+        best, epsilon = argmax(apply_mask(q, mask)), tf.convert_to_tensor(model.epsilon)
+        probabilities = greedy_mixture(best, model.num_actions, mask, epsilon)
+        return apply_mask(q * model.value_scale, mask), probabilities
+    policy, _, _ = model.policy_and_critic(observation, mask, inputs.get("state"))
+    return policy.parts[0].log_probs, policy.parts[0].probs
+
+
+def greedy_mixture(best: tf.Tensor, count: int, mask: tf.Tensor | None, epsilon: Any) -> tf.Tensor:
+    """`(1 - epsilon) [a = best] + epsilon / allowed actions` as `[B, count]`; 0 where masked."""
+    uniform = 1 / count
+    if mask is not None:
+        allowed = tf.cast(mask, tf.float32)
+        uniform = allowed / tf.reduce_sum(allowed, -1, keepdims=True)
+    return (1 - epsilon) * tf.one_hot(best, count) + epsilon * uniform
+
+
+@contextlib.contextmanager
+def in_float32(model: Model) -> Iterator[None]:
+    """Turns mixed precision off. Its weights are float32 anyway, and CPU runtimes lack it."""
+    mixed = [(x, x.dtype_policy) for x in sublayers(model) if x.dtype_policy.name in _MIXED]
+    try:
+        for layer, _ in mixed:
+            layer.dtype_policy = "float32"
+        yield
+    finally:
+        for layer, policy in mixed:
+            layer.dtype_policy = policy
 
 
 def _raw_features(statistics: Mapping[str, Any], normal: np.ndarray) -> np.ndarray:
