@@ -3,8 +3,7 @@
 from tfrl.console import quiet_until_tensorflow_is_loaded
 
 with quiet_until_tensorflow_is_loaded():
-    from tfrl.api.decoders import load
-    from tfrl.api.finetuning import finetune
+    from tfrl.api.text import finetune, load
     from tfrl.text.actor_critic import ActorCriticTrainer
     from tfrl.text.attention import AttentionDecoder
     from tfrl.text.edit_distance import EditDistance

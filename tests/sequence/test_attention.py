@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from tfrl import UsageError
 from tfrl.sequence import AttentionDecoder, Generator
-from tfrl.text.gru import Gru
+from tfrl.text.attention import Gru
 
 SOURCE = tf.constant([[4, 5, 6], [7, 0, 0]])
 PREVIOUS = tf.constant([[1, 3, 4], [1, 5, 5]])

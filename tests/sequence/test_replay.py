@@ -2,7 +2,7 @@ import pytest
 import tensorflow as tf
 
 from tfrl import UsageError
-from tfrl.text.replay import DecoderReplay
+from tfrl.text.critic import DecoderReplay
 
 SPECS = {"state": tf.TensorSpec([], tf.int32), "reward": tf.TensorSpec([], tf.int32)}
 

@@ -172,7 +172,7 @@ def _is_finetuning(arguments: list[str]) -> bool:
 def _load(values: flags.FlagValues, arguments: list[str]) -> tuple[Any, Any]:
     run_dir = binary.one_argument(arguments, "one run directory")
     load_tensorflow()
-    from tfrl.api.decoders import load
+    from tfrl.api.text import load
 
     return load(run_dir, which=values.which, model=values.model)
 

@@ -16,10 +16,9 @@ from tfrl.ops.returns import generalized_advantages
 from tfrl.optim.rates import CRITIC_RATE, RATE, held_at_zero
 from tfrl.programs.compiled import Knobs
 from tfrl.state import NamedVariables, Stateful
-from tfrl.text.critic import DuelingCritic
+from tfrl.text.critic import DecoderReplay, DuelingCritic
 from tfrl.text.policy_gradient import PolicyGradientTrainer, Samples
 from tfrl.text.protocol import Decoder, Step
-from tfrl.text.replay import DecoderReplay
 from tfrl.text.rewards import Reward, RewardFunction
 from tfrl.text.teacher_forcing import before_end
 from tfrl.text.tokens import Padded

@@ -13,7 +13,6 @@ from tfrl.text.edit_distance import EditDistance
 from tfrl.text.evaluation import Scores, evaluate
 from tfrl.text.generator import Generator
 from tfrl.text.rewards import Reward, RewardFunction
-from tfrl.text.text_module import TextModule
 from tfrl.text.vocabulary import Vocabulary
 
 
@@ -46,13 +45,6 @@ class TextModel:
         """A file of pairs to score."""
         rows = corpus.read_rows(path, dataclasses.replace(self.text, encoding=encoding))
         return corpus.encode(rows, self.vocabularies, str(path), scoring=True)
-
-    def module(self, *, beam_width: int = 1) -> TextModule:
-        """The model as a function from text to text."""
-        limit = self.text.max_length
-        return TextModule(
-            self.generator, *self.vocabularies, beam_width=beam_width, max_source_length=limit
-        )
 
 
 def make_reward(

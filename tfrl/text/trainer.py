@@ -22,9 +22,15 @@ from tfrl.optim.stepper import Stepper
 from tfrl.programs.compiled import Knobs
 from tfrl.state import NamedVariables, Stateful
 from tfrl.text.generator import Generator, as_tensors
-from tfrl.text.layer_effects import follow_with_losses, has_effects
 from tfrl.text.protocol import Decoder, Step, batch_size
-from tfrl.text.teacher_forcing import before_end, follow, pick, require_gradient
+from tfrl.text.teacher_forcing import (
+    before_end,
+    follow,
+    follow_with_losses,
+    has_effects,
+    pick,
+    require_gradient,
+)
 from tfrl.text.tokens import Padded, SpecialTokens, read_targets
 
 ConfigT = TypeVar("ConfigT", bound=SequenceTrainerConfig)
