@@ -17,7 +17,7 @@ from tfrl.sequence import (
 
 
 def trainer_of(kind, decoder, **settings):
-    reward = [EditDistance()] if kind.needs_reward else []
+    reward = [] if kind is LikelihoodTrainer else [EditDistance()]
     return kind(decoder, *reward, **{"max_length": 1} | settings)
 
 

@@ -241,6 +241,8 @@ def test_impossible_settings_are_refused():
         rl_trainer("leave_one_out", TableDecoder(), EditDistance(), samples=1)
     with pytest.raises(UsageError, match="needs schedule_updates"):
         LikelihoodTrainer(TableDecoder(), max_length=3, final_sampling_probability=0.5)
+    with pytest.raises(UsageError, match="Give kl_weight a number"):
+        rl_trainer("self_critical", TableDecoder(), EditDistance(), kl_weight=lambda done: done)
     with pytest.raises(UsageError, match="true_q needs"):
         rl_trainer("actor_critic", TableDecoder(), lambda *_: 0.0, true_q=True)
 

@@ -62,9 +62,9 @@ ALGORITHMS = _by_name(
 # Apart from the agents, because users give these names to algorithms of their own.
 DECODER_ALGORITHMS = _by_name(
     "tfrl.text",
-    likelihood=(sequence.LikelihoodDecoderConfig, "learner:LikelihoodLearner"),
-    reinforce=(sequence.ReinforceDecoderConfig, "learner:ReinforceLearner"),
-    actor_critic=(sequence.ActorCriticDecoderConfig, "learner:ActorCriticLearner"),
+    likelihood=(sequence.LikelihoodDecoderConfig, "text_model:LikelihoodLearner"),
+    reinforce=(sequence.ReinforceDecoderConfig, "text_model:ReinforceLearner"),
+    actor_critic=(sequence.ActorCriticDecoderConfig, "text_model:ActorCriticLearner"),
 )
 # For a pretrained language model.
 FINETUNE_ALGORITHMS = _by_name(

@@ -15,10 +15,10 @@ from tfrl.ops.losses import policy_gradient_loss
 from tfrl.ops.returns import generalized_advantages
 from tfrl.optim.rates import CRITIC_RATE, RATE, held_at_zero
 from tfrl.programs.compiled import Knobs
-from tfrl.state import NamedVariables, Stateful
+from tfrl.state import NamedVariables
 from tfrl.text.critic import DecoderReplay, DuelingCritic
 from tfrl.text.policy_gradient import PolicyGradientTrainer, Samples
-from tfrl.text.protocol import Decoder, Step
+from tfrl.text.protocol import Step
 from tfrl.text.rewards import Reward, RewardFunction
 from tfrl.text.teacher_forcing import before_end
 from tfrl.text.tokens import Padded
@@ -50,8 +50,8 @@ class ActorCriticTrainer(PolicyGradientTrainer[ActorCriticConfig]):
 
     config_class = ActorCriticConfig
 
-    def __init__(self, decoder: Decoder, reward: Reward | RewardFunction, **options: Any) -> None:
-        super().__init__(decoder, reward, **options)
+    def _take_reward(self, reward: Reward | RewardFunction) -> None:
+        super()._take_reward(reward)
         if self.config.true_q and not hasattr(self.reward, "true_q"):
             raise UsageError(
                 "true_q needs a reward that scores every next token, as edit distance does."
@@ -80,17 +80,12 @@ class ActorCriticTrainer(PolicyGradientTrainer[ActorCriticConfig]):
                 "done": tf.TensorSpec([], tf.bool),
             }
         self.replay = DecoderReplay(config.buffer_size, specs)
-
-    def state_parts(self) -> dict[str, Stateful]:
-        return super().state_parts() | {
+        self.parts |= {
             "critic": NamedVariables.of(named_variables(self.critic)),
             "target_critic": NamedVariables.of(named_variables(self.target_critic)),
             "critic_optimizer": self._guarded_critic,
             "replay": self.replay,
         }
-
-    def _rates(self) -> dict[str, float]:
-        return super()._rates() | {CRITIC_RATE: self.config.critic_learning_rate}
 
     def _knobs(self, **others: float) -> Knobs:
         is_warming_up = self.updates < self.config.critic_warmup

@@ -39,7 +39,7 @@ class LikelihoodTrainer(SequenceTrainer[LikelihoodConfig]):
             config.sampling_probability, config.final_sampling_probability
         )
         knobs = self._knobs(sampling_probability=probability)
-        return self._compiled_update(inputs, self._checked(targets), knobs, self._key())
+        return self._compiled_update(inputs, self._checked_tokens(targets), knobs, self._key())
 
     def _update(self, inputs: Any, targets: tf.Tensor, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         probability = knobs["sampling_probability"]

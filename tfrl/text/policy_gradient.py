@@ -11,7 +11,7 @@ from tfrl.configs.sequence import PolicyGradientConfig
 from tfrl.models.weight_names import named_variables
 from tfrl.ops.control import Metrics
 from tfrl.programs.compiled import Knobs
-from tfrl.state import NamedVariables, Stateful
+from tfrl.state import NamedVariables
 from tfrl.text import decoding
 from tfrl.text.compiled import Compiled
 from tfrl.text.decoding import Decoded
@@ -53,12 +53,12 @@ class PolicyGradientTrainer(SequenceTrainer[ConfigT]):
     loss and the KL use inference mode, so that the policy that is updated is the one that sampled.
     """
 
-    needs_reward = True
-
     def __init__(self, decoder: Decoder, reward: Reward | RewardFunction, **options: Any) -> None:
         super().__init__(decoder, **options)
+        self._take_reward(reward)
+
+    def _take_reward(self, reward: Reward | RewardFunction) -> None:
         self.reward = as_reward(reward)
-        self._mixes = bool(self.config.likelihood_weight or self.config.final_likelihood_weight)
 
     @abc.abstractmethod
     def _policy_loss(self, policy: Step, tokens: tf.Tensor, signal: Any) -> tf.Tensor:
@@ -68,15 +68,13 @@ class PolicyGradientTrainer(SequenceTrainer[ConfigT]):
         """Runs after the decoder's step, in the same compiled call."""
         return {}
 
-    def state_parts(self) -> dict[str, Stateful]:
-        return super().state_parts() | {"start_weights": NamedVariables.of(self._start_weights)}
-
     def _build(self) -> None:
         anchored = named_variables(self.decoder) if self.config.kl_weight else {}
         self._start_weights = {
             name: tf.Variable(variable.numpy(), trainable=False)
             for name, variable in anchored.items()
         }
+        self.parts["start_weights"] = NamedVariables.of(self._start_weights)
         self._compiled_sample = Compiled(self._sample)
         self._compiled_update = Compiled(self._update)
 
@@ -112,7 +110,8 @@ class PolicyGradientTrainer(SequenceTrainer[ConfigT]):
         """Updates the decoder on `samples`; `signal` is handed to `_policy_loss`."""
         weight = self._scheduled(self.config.likelihood_weight, self.config.final_likelihood_weight)
         knobs = self._knobs(likelihood_weight=weight)
-        fed = self._checked(targets) if self._mixes else None
+        mixes = self.config.likelihood_weight or self.config.final_likelihood_weight
+        fed = self._checked_tokens(targets) if mixes else None
         sampled = (samples.outputs.tokens, samples.source, samples.share)
         return {
             "reward": samples.share @ samples.rewards.sum(1),

@@ -1,18 +1,27 @@
-"""The model of a run on text, with what it needs to read and write that text."""
+"""The model of a run on files of text, its reward, and the trainers that make it."""
 
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from tfrl.configs import sequence as configs
+from tfrl.configs.registry import reward_name
 from tfrl.configs.sequence import AttentionConfig, DecoderConfig, TextTaskConfig
 from tfrl.errors import import_user_code
 from tfrl.files import PathLike
 from tfrl.text import corpus, rewards
+from tfrl.text.actor_critic import ActorCriticTrainer
 from tfrl.text.attention import AttentionDecoder
+from tfrl.text.corpus import Vocabularies
 from tfrl.text.edit_distance import EditDistance
 from tfrl.text.evaluation import Scores, evaluate
 from tfrl.text.generator import Generator
+from tfrl.text.learner import TextLearner
+from tfrl.text.likelihood import LikelihoodTrainer
+from tfrl.text.policy_gradient import PolicyGradientTrainer
+from tfrl.text.reinforce import ReinforceTrainer
 from tfrl.text.rewards import Reward, RewardFunction
+from tfrl.text.trainer import SequenceTrainer
 from tfrl.text.vocabulary import Vocabulary
 
 
@@ -64,3 +73,42 @@ def make_reward(
             return function(vocabulary.decode(output), vocabulary.decode(reference))
 
     return rewards.per_token(score) if config.reward_per_token else score
+
+
+class OfTextModel(SequenceTrainer[Any]):
+    """Has a trainer make its own `TextModel` from a run's settings. A step is one training pair.
+
+    Args:
+        spaces: The vocabularies, which are to a decoder what spaces are to an agent.
+        reward: The name of a reward, or a function of the output and the reference as text.
+        **settings: Any field of `config_class`.
+    """
+
+    def __init__(
+        self, spaces: Vocabularies, *, seed: int, reward: str | Callable[..., Any], **settings: Any
+    ) -> None:
+        TextLearner.__init__(self, seed, settings | {"reward": reward_name(reward)})
+        self.spaces, self.given_reward = spaces, reward
+        self.model = TextModel(spaces, self.config, seed)
+        self._take_decoder(self.model.generator)
+
+    def prepare(self, sources: Any) -> None:
+        """Makes what only training needs. Loading a run therefore imports no reward."""
+        if isinstance(self, PolicyGradientTrainer):
+            self._take_reward(make_reward(self.given_reward, self.config, self.spaces.target))
+        self.build(sources)
+
+    def train_on_batch(self, batch: tuple[Any, Any]) -> dict[str, float]:  # type: ignore[override]
+        return super().train_on_batch(*batch)
+
+
+class LikelihoodLearner(OfTextModel, LikelihoodTrainer):  # type: ignore[misc]
+    config_class = configs.LikelihoodDecoderConfig
+
+
+class ReinforceLearner(OfTextModel, ReinforceTrainer):  # type: ignore[misc]
+    config_class = configs.ReinforceDecoderConfig
+
+
+class ActorCriticLearner(OfTextModel, ActorCriticTrainer):  # type: ignore[misc]
+    config_class = configs.ActorCriticDecoderConfig

@@ -1,7 +1,8 @@
-"""What the sequence trainers share: the optimiser, schedules, seeds and the likelihood loss."""
+"""What the decoders' trainers share: reading a batch, the likelihood loss and the step."""
 
 import abc
-from typing import Any, ClassVar, Generic, TypeVar
+from collections.abc import Mapping
+from typing import Any, ClassVar, TypeVar
 
 import keras
 import numpy as np
@@ -15,13 +16,12 @@ from tfrl.models.weight_names import named_variables, named_weights
 from tfrl.ops.control import Metrics
 from tfrl.optim.layer_effects import regularization
 from tfrl.optim.loss_scale import LossScale
-from tfrl.optim.optimizer import GradientGuard, Optimizer
-from tfrl.optim.rates import RATE, Rates
-from tfrl.optim.schedules import split_schedules
-from tfrl.optim.stepper import Stepper
+from tfrl.optim.optimizer import Optimizer
+from tfrl.optim.rates import RATE
 from tfrl.programs.compiled import Knobs
-from tfrl.state import NamedVariables, Stateful
+from tfrl.state import NamedVariables, State
 from tfrl.text.generator import Generator, as_tensors
+from tfrl.text.learner import TextLearner
 from tfrl.text.protocol import Decoder, Step, batch_size
 from tfrl.text.teacher_forcing import (
     before_end,
@@ -36,7 +36,7 @@ from tfrl.text.tokens import Padded, SpecialTokens, read_targets
 ConfigT = TypeVar("ConfigT", bound=SequenceTrainerConfig)
 
 
-class SequenceTrainer(abc.ABC, Generic[ConfigT]):
+class SequenceTrainer(TextLearner[ConfigT]):
     """Trains `decoder` in place, one batch at a time. `settings` are the fields of its config.
 
     A learning rate may be a Keras schedule or a function.
@@ -46,7 +46,8 @@ class SequenceTrainer(abc.ABC, Generic[ConfigT]):
     """
 
     config_class: ClassVar[type[SequenceTrainerConfig]]
-    needs_reward: ClassVar[bool] = False
+    remedy = "Check the inputs, or lower learning_rate."
+    _guarded: Any = None
 
     def __init__(
         self,
@@ -57,36 +58,32 @@ class SequenceTrainer(abc.ABC, Generic[ConfigT]):
         seed: int = 0,
         **settings: Any,
     ) -> None:
-        settings, custom_rates = split_schedules(settings)
-        self.config: ConfigT = self.config_class.from_dict(settings)  # type: ignore[assignment]
+        super().__init__(seed, settings)
         ends = [x for x, end in settings.items() if x.startswith("final_") and end is not None]
         if ends and self.config.schedule_updates is None:
             raise UsageError(f"{ends[0]} needs schedule_updates, the length of its schedule.")
-        self.generator = Generator(decoder, max_length=max_length, special=special)
-        self.decoder, self.special, self.seed = decoder, self.generator.special, seed
-        self.optimizer = keras.optimizers.Adam(self.config.learning_rate)
-        self.rates, self.guard = Rates(self.config, custom_rates), GradientGuard()
-        self.updates = 0
-        self._guarded: Any = None
+        self._take_decoder(Generator(decoder, max_length=max_length, special=special))
 
     def build(self, inputs: Any) -> None:
         """Creates every variable, from one batch of inputs. Training does so by itself."""
-        if self._guarded is None:
+        is_first = self._guarded is None
+        if is_first:
             self.vocabulary_size, self.feature_size = self.generator.build(inputs)
             if not self.decoder.trainable_variables:
                 raise UsageError(f"{type(self.decoder).__name__} has no trainable variables.")
             require_gradient(self.decoder, as_tensors(inputs), self.special)
             self._has_effects = has_effects(self.decoder, as_tensors(inputs), self.special)
-            self._build()
-        if self._guarded is None or self._guarded.keras is not self.optimizer:
+        if is_first or self._guarded.keras is not self.optimizer:
             self._guarded = self._guard(self.optimizer, self.decoder, RATE, "the decoder's loss")
+            self.parts |= {"model": self._variables(), "optimizer": self._guarded}
+        if is_first:
+            self._build()
 
-    def state_parts(self) -> dict[str, Stateful]:
-        """With `updates` and `rates`, all that a resumed run needs. They exist after `build`."""
-        return {
-            "model": NamedVariables.of(named_variables(self.decoder)),
-            "optimizer": self._guarded,
-        }
+    def policy_state(self) -> State:
+        return self._variables().state_dict()
+
+    def load_policy_state(self, state: Mapping[str, Any]) -> None:
+        self._variables().load_state_dict(state)
 
     def train_on_batch(self, inputs: Any, targets: Any) -> dict[str, float]:
         """Makes one update, and returns its metrics.
@@ -101,58 +98,48 @@ class SequenceTrainer(abc.ABC, Generic[ConfigT]):
         if rows != len(references.tokens):
             raise UsageError(f"Got {rows} inputs and {len(references.tokens)} targets.")
         self.build(inputs)
-        metrics = {name: float(x) for name, x in self._train(inputs, references).items()}
+        metrics = self._train(inputs, references)
         if metrics.pop("forbidden_targets", 0):
             raise UsageError("A target holds the start token, or one that the decoder masks.")
-        if metrics["_culprit"] >= 0:
-            remedy = "Check the inputs, or lower learning_rate."
-            raise self.guard.error(metrics, f"update {self.updates + 1}", remedy)
-        self.updates += 1
-        return {name: value for name, value in metrics.items() if name[0] != "_"}
+        numbers = self._checked_metrics(metrics)
+        self.steps, self.updates = self.steps + rows, self.updates + 1
+        return numbers
 
     @abc.abstractmethod
     def _train(self, inputs: Any, targets: Padded) -> Metrics: ...
 
     def _build(self) -> None:
-        """Creates the variables that a subclass adds."""
+        """Creates the variables that a subclass adds, and puts them in `parts`."""
+
+    def _take_decoder(self, generator: Generator) -> None:
+        self.generator, self.decoder, self.special = generator, generator.decoder, generator.special
+        self.optimizer = keras.optimizers.Adam(self.config.learning_rate)
+
+    def _variables(self) -> NamedVariables:
+        return NamedVariables.of(named_variables(self.decoder))
 
     def _guard(
         self, optimizer: keras.Optimizer, model: Any, rate: str, loss_name: str
     ) -> Optimizer:
         weights = {name: w for name, w in named_weights(model).items() if w.trainable}
-        guarded = Optimizer(
-            weights,
-            [Stepper(optimizer, weights, self.rates, rate, may_group=False)],
-            self.guard,
-            loss_name,
-            max_norm=self.config.max_grad_norm,
-            loss_scale=LossScale() if computes_in_float16(model) else None,
+        scale = LossScale() if computes_in_float16(model) else None
+        return self._guarded_optimizer(
+            optimizer, weights, rate, loss_name, may_group=False, loss_scale=scale
         )
-        guarded.watch_rate()
-        return guarded
 
     def _scheduled(self, first: float, last: float | None) -> float:
         return first if last is None else scheduled("linear", first, last, self._progress())
 
-    def _progress(self) -> float:
-        return self.updates / self.config.schedule_updates if self.config.schedule_updates else 0.0
-
-    def _rates(self) -> dict[str, float]:
-        """Those of this update by the settings' own schedule."""
+    def _scheduled_rates(self) -> dict[str, float]:
         return {RATE: self._scheduled(self.config.learning_rate, self.config.final_learning_rate)}
-
-    def _knobs(self, **others: float) -> Knobs:
-        """The numbers that vary between updates, as tensors."""
-        knobs = self.rates.knobs(self._rates(), self._progress(), self.updates) | others
-        return {name: tf.constant(value, tf.float32) for name, value in knobs.items()}
 
     def _key(self, stream: int = 0) -> tf.Tensor:
         """The stateless seed of this update: a resumed run needs no generator state."""
         entropy = np.random.SeedSequence([self.seed, self.updates, stream])
         return tf.constant(entropy.generate_state(2).astype(np.int64))
 
-    def _checked(self, targets: Padded) -> np.ndarray:
-        """The tokens of `targets`, which the decoder is about to be fed."""
+    def _checked_tokens(self, targets: Padded) -> np.ndarray:
+        """The tokens of `targets`. It refuses ids that the decoder does not have."""
         ids = targets.tokens[targets.tokens != self.special.pad]
         wrong = ids[(ids < 0) | (ids >= self.vocabulary_size)]
         if len(wrong):

@@ -10,8 +10,8 @@ import numpy as np
 from tfrl.runs.tasks.base import Judge, Task
 from tfrl.text import corpus
 from tfrl.text.corpus import Vocabularies
-from tfrl.text.learner import DecoderLearner
 from tfrl.text.pairs import Pairs
+from tfrl.text.text_model import OfTextModel
 from tfrl.training.collector import Collector
 from tfrl.training.evaluation import EvaluationResult
 
@@ -35,13 +35,13 @@ class TextTask(Task):
         self._validation = corpus.encode(validation, known, "validation", scoring=True)
         return known
 
-    def collector(self, learner: DecoderLearner) -> Collector:
+    def collector(self, learner: OfTextModel) -> Collector:
         counts = {"training": self._training.counts, "validation": self._validation.counts}
         return PairCollector(learner, self._training.pairs, counts)
 
-    def judge(self, learner: DecoderLearner) -> Judge:
+    def judge(self, learner: OfTextModel) -> Judge:
         def evaluate() -> EvaluationResult:
-            scores = learner.model.scores(self._validation, learner.reward, learner.config)
+            scores = learner.model.scores(self._validation, learner.given_reward, learner.config)
             result = EvaluationResult(scores.rewards, scores.reference_lengths, scores.rates())
             message = "update %d: validation reward %.4f, error rate %.2f%%"
             percent = 100 * scores.error_rate
@@ -66,7 +66,7 @@ class PairCollector(Collector):
 
     unit, num_envs, steps_per_batch = "updates", 1, 1
 
-    def __init__(self, learner: DecoderLearner, pairs: Pairs, counts: dict[str, Any]) -> None:
+    def __init__(self, learner: OfTextModel, pairs: Pairs, counts: dict[str, Any]) -> None:
         self._learner, self._pairs, self.counts = learner, pairs, counts
         learner.prepare(pairs.take(np.arange(1))[0].tokens)
         self.load_state_dict({})

@@ -97,8 +97,9 @@ class ActorCritic(FinetuneLearner[FinetuneActorCriticConfig]):
         by_time = rewards, values, np.roll(values, -1, 1), config.gamma * continues, continues
         arrays = (tf.constant(x.T, tf.float32) for x in by_time)
         advantages = generalized_advantages(*arrays, config.gae_lambda).numpy().T  # type: ignore[call-arg]
+        returns = (advantages + values)[mask]
         for _ in range(config.gradient_steps):
-            metrics = self.checked(self._fit(features, (advantages + values)[mask], self.knobs()))
+            metrics = self._checked_metrics(self._fit(features, returns, self._knobs()))
         return advantages, metrics
 
     def _normalized_features(self, batch: MicroBatch) -> tf.Tensor:

@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Mapping
 from statistics import fmean
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import keras
 import numpy as np
@@ -14,12 +14,12 @@ from tfrl.configs.registry import reward_name
 from tfrl.errors import UsageError
 from tfrl.models.weight_names import named_weights
 from tfrl.ops.control import Metrics, dense_gradients
-from tfrl.optim.keras_optimizers import make_keras_optimizer, split_keras_objects
+from tfrl.optim.keras_optimizers import make_keras_optimizer
 from tfrl.optim.layer_effects import regularization
-from tfrl.optim.optimizer import GradientGuard, Optimizer
-from tfrl.optim.rates import CRITIC_RATE, RATE, Rates
-from tfrl.optim.stepper import Stepper
-from tfrl.state import NamedVariables, State, Stateful, load_parts
+from tfrl.optim.optimizer import Optimizer
+from tfrl.optim.rates import RATE
+from tfrl.state import NamedVariables, State
+from tfrl.text.learner import TextLearner
 from tfrl.text.llm import adapters
 from tfrl.text.llm.chat import PromptFormat
 from tfrl.text.llm.model import Completions, LanguageModel
@@ -45,7 +45,7 @@ class Batch(NamedTuple):
     greedy_rewards: np.ndarray | None = None
 
 
-class FinetuneLearner(abc.ABC, Generic[ConfigT]):
+class FinetuneLearner(TextLearner[ConfigT]):
     """Minimises, over the sampled tokens t of all completions,
 
         sum_t [-min(r_t A_t, clip(r_t) A_t) + kl_weight k_t] / (completions * max_new_tokens).
@@ -68,25 +68,24 @@ class FinetuneLearner(abc.ABC, Generic[ConfigT]):
     """
 
     config_class: ClassVar[type[FinetuneConfig]]
+    remedy = "Lower learning_rate, or scale the reward down."
     wants_greedy = False
 
     def __init__(
         self, spaces: PromptFormat, *, seed: int, model: Any, reward: Any, **settings: Any
     ) -> None:
-        settings, self._objects = split_keras_objects(settings)
         names = {"model": model if isinstance(model, str) else None, "reward": reward_name(reward)}
-        self.config: ConfigT = self.config_class.from_dict(settings | names)  # type: ignore[assignment]
+        super().__init__(seed, settings | names)
+        self._given_optimizer = self._keras_objects.get("optimizer")
         causal_lm = load_causal_lm(model)
-        self.model = LanguageModel(causal_lm, self.config, spaces)
-        self.spaces, self.seed, self.steps, self.updates = spaces, seed, 0, 0
+        self.model, self.spaces = LanguageModel(causal_lm, self.config, spaces), spaces
         if self.config.lora_rank:
             adapters.add_adapters(causal_lm, self.config.lora_rank, self.config.lora_layers, seed)
         self.weights = {k: w for k, w in named_weights(causal_lm.backbone).items() if w.trainable}
         self._digest = self.model.frozen_digest()
-        self._planned_updates = 1
 
     def members(self) -> list[tuple[Any, dict[str, Any]]]:
-        """What shares its origin."""
+        """The model is exported without its learner, so it too must know its run."""
         return [(self.model, {})]
 
     @abc.abstractmethod
@@ -105,8 +104,7 @@ class FinetuneLearner(abc.ABC, Generic[ConfigT]):
                 "The model's trainable weights are not float32, so small steps would be rounded "
                 'away. Give lora_rank, or load it with dtype="mixed_bfloat16".'
             )
-        self.guard, self.rates = GradientGuard(), Rates(self.config, self._objects)
-        if (pattern := self._objects.get("optimizer")) and pattern.original:
+        if (pattern := self._given_optimizer) and pattern.original:
             self.rates.watch(pattern.original)
         self.optimizer = self.make_optimizer(weights, RATE, "the policy's loss")
         self._start = {
@@ -114,7 +112,7 @@ class FinetuneLearner(abc.ABC, Generic[ConfigT]):
             for name, weight in weights.items()
             if not weight.name.startswith("lora_")
         }
-        self.parts: dict[str, Stateful] = {
+        self.parts |= {
             "optimizer": self.optimizer,
             "start_weights": NamedVariables.of(self._start),
         }
@@ -125,15 +123,11 @@ class FinetuneLearner(abc.ABC, Generic[ConfigT]):
         self._step = tf.function(self._apply, autograph=False)
 
     def make_optimizer(self, weights: Mapping[str, Any], rate: str, loss_name: str) -> Optimizer:
-        pattern = self._objects.get("optimizer")
+        pattern = self._given_optimizer
         stepping = make_keras_optimizer(self.config, pattern and pattern.kind)
         if pattern:
             pattern.complete(stepping, weights.values(), lambda weight: weight)
-        steppers = [Stepper(stepping, weights, self.rates, rate)]
-        limit = self.config.max_grad_norm
-        optimizer = Optimizer(weights, steppers, self.guard, loss_name, max_norm=limit)
-        optimizer.watch_rate()
-        return optimizer
+        return self._guarded_optimizer(stepping, weights, rate, loss_name)
 
     def train_on_batch(self, batch: Batch) -> dict[str, float]:
         config, completions = self.config, batch.completions
@@ -155,7 +149,7 @@ class FinetuneLearner(abc.ABC, Generic[ConfigT]):
                     f"log-probabilities in one pass than with its cache (by {gap:.2g} a token), so "
                     "their gradient would be wrong. Load it in float32, or use another model."
                 )
-            steps.append(self.checked(self._step(gradients, self.knobs()) | sums))
+            steps.append(self._checked_metrics(self._step(gradients, self._knobs()) | sums))
         metrics |= {name: fmean(x[name] for x in steps) for name in (steps[0] if steps else ())}
         self.steps, self.updates = self.steps + batch.rewards.size, self.updates + 1
         return {name: float(value) for name, value in metrics.items()}
@@ -185,23 +179,6 @@ class FinetuneLearner(abc.ABC, Generic[ConfigT]):
         loss, clipped, gap = sums / [mask.size, mask.sum(), max(mask[rows].sum(), 1)]
         return [x / mask.size for x in totals], {"loss": loss, "clip_fraction": clipped, "gap": gap}
 
-    def knobs(self) -> dict[str, tf.Tensor]:
-        """The learning rates of this update."""
-        rates = {x: value for x, value in self.config.to_dict().items() if x in (RATE, CRITIC_RATE)}
-        knobs = self.rates.knobs(rates, self.updates / self._planned_updates, self.updates)
-        return {name: tf.constant(value, tf.float32) for name, value in knobs.items()}
-
-    def checked(self, metrics: Metrics) -> dict[str, float]:
-        """The metrics of a step as numbers, unless the guard has stopped it."""
-        numbers = {name: float(value) for name, value in metrics.items()}
-        if numbers["_culprit"] >= 0:
-            remedy = "Lower learning_rate, or scale the reward down."
-            raise self.guard.error(numbers, f"update {self.updates + 1}", remedy)
-        return {name: value for name, value in numbers.items() if name[0] != "_"}
-
-    def plan_schedules(self, total: int) -> None:
-        self._planned_updates = total
-
     def policy_state(self) -> State:
         """Only what is trained, and a digest of the rest."""
         return NamedVariables.of(self.weights).state_dict() | {_BASE: self._digest}
@@ -215,26 +192,15 @@ class FinetuneLearner(abc.ABC, Generic[ConfigT]):
             )
         NamedVariables.of(self.weights).load_state_dict(weights)
 
-    start_from = load_policy_state
-
     def state_dict(self) -> State:
-        pattern = self._objects.get("optimizer")
-        return {
-            "steps": self.steps,
-            "updates": self.updates,
-            "policy": self.policy_state(),
-            "parts": {name: part.state_dict() for name, part in self.parts.items()},
-            "rates": self.rates.state_dict(),
-            "own_optimizer": bool(pattern and pattern.exceeds_settings),
-        }
+        is_own = bool(self._given_optimizer and self._given_optimizer.exceeds_settings)
+        return super().state_dict() | {"policy": self.policy_state(), "own_optimizer": is_own}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if state["own_optimizer"] and "optimizer" not in self._objects:
+        if state["own_optimizer"] and not self._given_optimizer:
             raise UsageError("The run used your own optimiser. Hand it in again with optimizer=.")
         self.load_policy_state(state["policy"])
-        load_parts(self.parts, state["parts"])
-        self.rates.load_state_dict(state["rates"])
-        self.steps, self.updates = state["steps"], state["updates"]
+        super().load_state_dict(state)
 
     def _reference_log_probs(self, batch: MicroBatch) -> tf.Tensor:
         start = [(self.weights[name], value) for name, value in self._start.items()]

@@ -72,7 +72,7 @@ class Tokenizer:
         text = text.encode(errors="replace").decode()
         if self.byte_pairs:
             return self.byte_pairs.encode(text, add_special_tokens=False).ids
-        ids = []
+        ids: list[int] = []
         for part in re.split(f"({any_of(self.reserved)})", text) if self.reserved else [text]:
             if part:
                 ids += [self.reserved[part]] if part in self.reserved else self.layer([part])[0]
