@@ -13,8 +13,12 @@ CONTROL = tfrl.Spaces(gym.Box(-9, 9, (1,)), gym.Box(-1, 1, (1,)))
 
 
 def eager_agent(algorithm, spaces=CHOICE, **settings):
-    """A linear agent, unless `hidden` says otherwise, that runs without compiling."""
-    settings = {"hidden": (), "run_eagerly": True} | settings
+    """A linear agent that runs without compiling, on raw numbers and at a constant rate."""
+    plain = {"hidden": (), "run_eagerly": True, "learning_rate_schedule": "constant"}
+    plain |= {"normalize_observations": False, "normalize_rewards": False}
+    if getattr(ALGORITHMS[algorithm].config, "train_every", None) == 20:
+        plain |= {"train_every": 1, "gradient_steps": 1}
+    settings = plain | settings
     return ALGORITHMS[algorithm].agent_class()(spaces, **settings)
 
 

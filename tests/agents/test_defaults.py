@@ -79,7 +79,9 @@ ONLINE = sorted(n for n, a in ALGORITHMS.items() if not a.config.imitates and a.
 @given(st.sampled_from(ONLINE), st.data())
 def test_giving_one_setting_changes_no_other(name, data):
     config = ALGORITHMS[name].config
-    setting = data.draw(st.sampled_from([n for n in config.real_settings() if n != "prefill_share"]))
+    setting = data.draw(
+        st.sampled_from([n for n in config.real_settings() if n != "prefill_share"])
+    )
     plain = new_plan(Request.of(algo=name, env=Heater), is_stored=False).settings
     plan = new_plan(Request.of(algo=name, env=Heater, **{setting: 0.25}), is_stored=False)
     assert plain == config()

@@ -15,7 +15,7 @@ from tfrl.logs.preprocessing import fit_preprocessing, preprocess
 from tfrl.logs.spaces import spaces_for
 from tfrl.models import preprocessing
 from tfrl.serving.export import export_model
-from tfrl.training.log_collector import LogCollector
+from tfrl.training.log_collector import LogCollector, LogSteps
 
 QUICK = {"hidden": (32,), "learning_rate": 0.01, "batch_size": 64}
 
@@ -24,8 +24,9 @@ def trained(kind, data, updates, **settings):
     log = tfrl.read_log(data)
     spaces = spaces_for(log, parametric=kind is ParametricDQN)
     decay = {"learning_rate_schedule": "linear", "schedule_steps": updates}
-    agent = kind(spaces, **{**QUICK, **decay, **settings})
-    feed = LogCollector(agent, log)
+    settings = {**QUICK, **decay, **settings}
+    agent = kind(spaces, source=LogSteps(log, spaces, kind.config_class(**settings)), **settings)
+    feed = LogCollector(agent)
     for _ in range(updates):
         agent.train_on_batch(feed.collect())
     return agent

@@ -109,10 +109,10 @@ def test_noise_in_place_of_the_environments_reward_changes_no_weight(generator):
         demos = demos_of(np.zeros((2, 4)), actions)
         small = {"hidden": (4,), "discriminator_hidden": (4,), "run_eagerly": True, **QUICK}
         agent = tfrl.GAIL(spaces, demos=demos, generator=generator, rollout_length=30, **small)
-        assert isinstance(agent.generator, tfrl.TRPO) == (generator == "trpo")
         episodes = tfrl.Trainer(agent, tfrl.make_env("CartPole-v1", wrappers=wrappers)).train(
             updates=2
         )
+        assert hasattr(agent, "policy_weights") == (generator == "trpo")
         arrays = optree.tree_leaves(agent.state_dict()["parts"])
         return np.concatenate(arrays, axis=None).tolist(), list(episodes.returns)
 

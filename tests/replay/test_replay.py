@@ -8,7 +8,6 @@ import tensorflow as tf
 from gymnasium import spaces as gym
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tfrl.replay.trajectories import TrajectoryReplay
 
 from tfrl.errors import UsageError
 from tfrl.ops.control import fold, repeat
@@ -291,8 +290,6 @@ def test_sum_tree_inverts_the_cumulative_sum(size, seed):
 
 def test_an_atari_transition_takes_about_one_frame():
     assert 84 * 84 < Replay(ATARI, 2000).nbytes / 2000 < 7500
-    rollouts = TrajectoryReplay(ATARI, 2000, 20, 1)
-    assert rollouts.steps.nbytes / 2000 < 7500
 
 
 def test_actions_of_a_byte_grid_keep_the_policy_scale():
@@ -317,13 +314,14 @@ def test_variables_hold_the_whole_state():
 
 
 @pytest.mark.parametrize(("ending", "xla"), [(0.0, False), (0.3, True), (0.9, False)])
-def test_rollouts_are_consecutive_steps_with_their_behaviour(ending, xla):
+def test_sequences_are_consecutive_steps_with_their_behaviour(ending, xla):
     stream = Stream(1, 2, 4, ending)
-    replay = TrajectoryReplay(stream.spaces, 36, 5, 2)
+    kept = {"probs": (stream.spaces.mask_size,), "log_prob": ()}
+    replay = Replay(stream.spaces, 36, num_envs=2, extras=kept)
 
     def push_and_sample(fields):
         replay.push(Batch(**fields))
-        return replay.sample(30, SEED).fields()
+        return replay.sample_sequences(30, 5, seed=SEED).fields()
 
     run = (
         tf.function(push_and_sample, jit_compile=True, autograph=False) if xla else push_and_sample
@@ -347,13 +345,12 @@ def test_rollouts_are_consecutive_steps_with_their_behaviour(ending, xla):
     ("attempt", "message"),
     [
         (lambda: Replay(ATARI, 10**9), r"1,000,000,000 steps needs 7,2\d\d\.\d GB.*buffer_size"),
-        (lambda: TrajectoryReplay(ATARI, 10**9, 20, 8), "buffer_size"),
         (lambda: Replay(COUNTER, 0), "capacity must be at least 1"),
         (lambda: Replay(COUNTER, 4).sample(1), "empty"),
         (lambda: Replay(COUNTER, 4).update_priorities([0], [1]), "priority_alpha"),
         (lambda: Replay(COUNTER, 4, num_envs=2).push(counted([0], [0])), "2 environments, got 1"),
         (lambda: Replay(Stream(0, 1, 1, 0).spaces, 4).push(counted([0], [0])), "action_mask"),
-        (lambda: TrajectoryReplay(COUNTER, 4, 1, 1).push(counted([0], [0])), "probs"),
+        (lambda: Replay(COUNTER, 4, extras={"probs": (2,)}).push(counted([0], [0])), "probs"),
     ],
 )
 def test_refusals(attempt, message):

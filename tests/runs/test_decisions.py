@@ -87,16 +87,14 @@ def test_shrinkage_keeps_a_network_from_learning_noise():
         ("dqn", {}, True),
         ("parametric_dqn", {}, True),
         ("cql", {"dueling": True, "quantiles": 3}, True),
-        ("cql", {"penalty": 0.25, "scale_rewards": True}, True),
-        ("cql", {"penalty": 0.25}, False),
-        ("cql", {"loss": "huber"}, False),
-        ("dqn", {"td_error_clip": 1}, False),
-        ("cql", {"torso": lambda: keras.layers.Dense(4)}, False),
+        ("cql", {"penalty": 0.25}, True),
+        ("cql", {"loss": "huber"}, True),
+        ("dqn", {"td_error_clip": 1}, True),
+        ("cql", {"torso": lambda: keras.layers.Dense(4, kernel_initializer="zeros")}, True),
+        ("cql", {"normalize_rewards": False}, False),
     ],
 )
-def test_a_setting_in_reward_units_or_an_own_network_keeps_the_rewards_scale(
-    algorithm, given, is_scaled
-):
+def test_only_normalize_rewards_decides_the_units_of_learning(algorithm, given, is_scaled):
     log = {"x": [0, 1], "action": [0, 1], "reward": [1000, 1200]}
     model = tfrl.train(algorithm, data=log, **UNTRAINED, eval_every=0, **given).agent.model
     assert model.value_scale.numpy() == (100 if is_scaled else 1)
@@ -106,7 +104,7 @@ def test_a_setting_in_reward_units_or_an_own_network_keeps_the_rewards_scale(
 def test_a_given_penalty_is_in_reward_units_even_where_rewards_are_scaled():
     # Squared error: 2 p(a) (Q(a) - r(a)) + penalty (softmax(Q)(a) - p(a)) = 0.
     log = {"action": [0] * 9 + [1], "reward": [0] * 9 + [0.5]}
-    given = {"penalty": 1, "loss": "mse", "scale_rewards": True, "shrinkage": 0}
+    given = {"penalty": 1, "loss": "mse", "shrinkage": 0}
     given["learning_rate"] = 0.1
     q = tfrl.train("cql", data=log, updates=500, **given, **QUIET).agent.model.predict_q([0])
     logged, soft = np.array([0.9, 0.1]), np.exp(q) / np.exp(q).sum()
@@ -114,7 +112,7 @@ def test_a_given_penalty_is_in_reward_units_even_where_rewards_are_scaled():
 
 
 def test_settings_that_would_have_no_effect_are_refused():
-    with pytest.raises(tfrl.UsageError, match="takes the place of penalty"):
+    with pytest.raises(tfrl.UsageError, match="either penalty"):
         tfrl.train("cql", data=offers(10), penalty=1, relative_penalty=0.1)
     with pytest.raises(tfrl.UsageError, match="shrinkage depends on the size of a log"):
         tfrl.train("dqn", "CartPole-v1", steps=1, shrinkage=1)
@@ -258,7 +256,7 @@ def test_starting_from_a_converged_run_keeps_its_values(tmp_path):
         "reward": [1] * 4,
         "terminated": [0] * 4,
     }
-    first = {"gamma": 0.9, "scale_rewards": False, "tau": 0.5, "learning_rate": 0.01}
+    first = {"gamma": 0.9, "normalize_rewards": False, "tau": 0.5, "learning_rate": 0.01}
     tfrl.train("cql", data=log, updates=600, run_dir=tmp_path, **first, **QUIET)
     run = tfrl.train("cql", data=log, updates=200, gamma=0.9, init_from=tmp_path, **QUIET)
     assert run.agent.model.predict_q([0]) == pytest.approx([10, 10], abs=0.1)
@@ -286,4 +284,4 @@ def test_over_long_episodes_parametric_dqn_has_its_fixed_penalty_at_any_scale():
         given |= {"updates": 3, "learning_rate": 0.05, "run_eagerly": True, "hidden": (4,)}
         return tfrl.train("parametric_dqn", data=log, **given, **QUIET).agent.model.predict_q([7])
 
-    np.testing.assert_allclose(values(1000) / 1000, values(1, scale_rewards=False), rtol=1e-5)
+    np.testing.assert_allclose(values(1000) / 1000, values(1, normalize_rewards=False), rtol=1e-5)

@@ -17,7 +17,10 @@ def test_no_state_is_int32_which_a_gpu_cannot_hold(agent_class):
     envs = tfrl.make_env(Counter)
     agent = getattr(tfrl, agent_class)(envs.spaces, hidden=(4,))
     state = tfrl.Trainer(agent, envs).state_dict()
-    leaves = [*optree.tree_leaves([state["agent"], state["collector"]]), agent.optimization.guard.culprit]
+    leaves = [
+        *optree.tree_leaves([state["agent"], state["collector"]]),
+        agent.optimization.guard.culprit,
+    ]
     types = {tf.as_dtype(leaf.dtype) for leaf in leaves if hasattr(leaf, "dtype")}
     assert tf.int64 in types and tf.int32 not in types
 
