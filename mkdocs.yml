@@ -24,7 +24,7 @@ plugins:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false, returns_multiple_items: false, returns_named_value: false}
 nav:
   - Home: README.md
-  - Start: [getting-started.md, algorithms.md, migrating.md, upgrading.md]
+  - Start: [getting-started.md, algorithms.md, migrating.md, CHANGELOG.md]
   - Your task: [environments.md, inputs.md, metrics.md, replay.md, games.md, backends.md]
   - Your model: [extending.md, keras.md, acting.md]
   - Running: [runs.md, tracking.md, results.md, speed.md, scaling.md]

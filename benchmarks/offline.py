@@ -48,7 +48,7 @@ def hopper_log(folder: Path) -> Path:
 
     class Logger(tfrl.Callback):
         def on_update(self, trainer: tfrl.Trainer, metrics: dict[str, float]) -> None:
-            if trainer.is_due(100_000):
+            if trainer.is_due(50_000):
                 play(trainer.agent)
 
     def play(agent: tfrl.Agent) -> None:
@@ -59,7 +59,7 @@ def hopper_log(folder: Path) -> Path:
 
     if not (path := folder / "hopper").exists():
         path.mkdir()
-        tfrl.train("ppo", "Hopper-v5", steps=500_000, seed=100, callbacks=Logger(), progress=False)
+        tfrl.train("ppo", "Hopper-v5", steps=250_000, seed=100, callbacks=Logger(), progress=False)
     return path
 
 

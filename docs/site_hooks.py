@@ -7,7 +7,7 @@ from typing import Any
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[1]
-TOP_PAGES = ("README.md", "BUILD_NOTES.md")
+TOP_PAGES = ("README.md", "BUILD_NOTES.md", "CHANGELOG.md")
 
 
 def on_files(files: Files, config: Any) -> Files:

@@ -201,7 +201,7 @@ class Recording(tfrl.Callback):
 
         agent.train_on_batch = keep
         # Each kind of learner asks its guard for a report once in an update.
-        guard = agent.guard
+        guard = getattr(agent, "optimization", agent).guard
         self._report = guard.report = mock.Mock(wraps=guard.report)
 
     def on_update(self, trainer, metrics):

@@ -146,3 +146,23 @@ def test_a_damaged_policy_is_named_and_the_other_still_loads(run_dir):
     with pytest.raises(tfrl.StorageError, match=r"best\.npz is damaged"):
         tfrl.load(run_dir)
     assert isinstance(tfrl.load(run_dir, which="last"), tfrl.A2C)
+
+
+def test_the_best_policy_is_never_replaced_on_another_measure(tmp_path):
+    def paying(reward):
+        env = gymnasium.make("Pendulum-v1", max_episode_steps=2)
+        return gymnasium.wrappers.TransformReward(env, lambda _: reward)
+
+    def train(folder, steps, **options):
+        options |= {"env": lambda: paying(1.0), "run_dir": tmp_path / folder, "progress": False}
+        return tfrl.train(steps=steps, **options).trainer
+
+    first = {"algo": "a2c", "num_envs": 1, "hidden": (2,), "run_eagerly": True, "eval_episodes": 1}
+    train("own", 5, eval_env=lambda: paying(-1.0), **first)
+    with pytest.raises(tfrl.UsageError, match="your own eval_env"):
+        train("own", 10, resume=True)
+
+    # In the new environment the old best is worth 20 and not 2, and no later policy does better.
+    assert train("added", 5, **first).best_score == 2
+    trainer = train("added", 5, resume=True, eval_env=lambda: paying(10.0))
+    assert (trainer.best_score, trainer.best_step) == (20, 5)

@@ -21,7 +21,6 @@ _PPO_DEFAULTS: dict[str, dict[str, Any]] = {
         "rollout_length": 128,
         "minibatch_size": 512,
         "learning_rate": 1e-3,
-        "normalize_observations": True,
     },
     # Exploration must last, or the policy meets only its own best moves. Standardised
     # advantages would blow up the noise between equal moves, and drown the entropy bonus.

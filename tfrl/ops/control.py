@@ -169,7 +169,18 @@ def open_uniform(shape: Any, seed: tf.Tensor) -> tf.Tensor:
 
 @shapes("tensor: [T, N, ...]")
 def merge_leading(tensor: tf.Tensor) -> tf.Tensor:
-    """`[T, N, ...]` to `[T * N, ...]`."""
+    """Joins the time and environment axes.
+
+    Args:
+        tensor: `[T, N, ...]`.
+
+    Returns:
+        `[T * N, ...]`.
+
+    Examples:
+        >>> merge_leading(tf.zeros([5, 4, 3])).shape
+        TensorShape([20, 3])
+    """
     return tf.reshape(tensor, [-1, *tensor.shape[2:]])
 
 

@@ -23,10 +23,10 @@ from tfrl.logs.spaces import in_listed_order, recorded_spaces, spaces_for
 from tfrl.runs.learned_rows import remember_rows
 from tfrl.runs.tasks.base import Judge, Task
 from tfrl.runs.tasks.reading import read_training_log, with_reading
-from tfrl.runs.tasks.rescoring import Rescoring
 from tfrl.spaces.description import Spaces
 from tfrl.training.evaluation import Evaluator
 from tfrl.training.log_collector import LogCollector, LogSteps
+from tfrl.training.rescoring import Rescoring
 from tfrl.training.trainer import highest_return
 
 _log = logging.getLogger("tfrl")
@@ -89,7 +89,7 @@ class LogTask(Task):
         selection = HeldOutSelection(evaluator, getattr(learner.config, "stop_after", None))
         is_best = highest_return if played else selection.is_best
         now = self.plan.datasets["log"].fingerprint
-        rescoring = Rescoring(selection, now, scored_on=self._earlier_fingerprint or now)
+        rescoring = Rescoring(now, scored_on=self._earlier_fingerprint or now, selection=selection)
         return Judge(evaluator, is_best, [rescoring, selection, *final])
 
     def _judge_held_out(self, learner: Agent[Any, Any], config: OpeConfig) -> OpeResult:
