@@ -78,7 +78,6 @@ def main():
         positive,
         validation_data=openings(HELD_OUT_SUBJECTS),
         lora_rank=8,
-        learning_rate=2e-3,
         kl_weight=0.1,
         max_new_tokens=20,
         eval_every=options.updates,
