@@ -12,7 +12,7 @@ from tfrl.estimators.learned_rows import LearnedRows
 from tfrl.estimators.policies import Policy, uniform
 from tfrl.estimators.reading import OwnLog, arguments_for, differences, without_ignored
 from tfrl.estimators.result import OpeResult
-from tfrl.estimators.unseen import LearnedLog, judge_unseen, learned_logs
+from tfrl.estimators.unseen import LEARNED_LOGS, LearnedLog, judge_unseen
 from tfrl.logs import Log, read_log
 from tfrl.logs.spaces import in_listed_order
 
@@ -94,8 +94,7 @@ def _earlier_logs(sources: Any, reading: Mapping[str, Any]) -> list[Log]:
 
 def _learned_by(model: Any, given: Sequence[Log]) -> list[LearnedLog]:
     """The logs that were `given` stand in for those whose rows the model does not know."""
-    logs = learned_logs(model)
-    logs = [LearnedLog(None)] if logs is None else logs
+    logs = LEARNED_LOGS.get(model, [LearnedLog(None)])
     named = [LearnedLog(LearnedRows.of(log, model.spaces)) for log in given]
     return [log for log in logs if log.rows or not named] + named
 

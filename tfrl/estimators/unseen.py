@@ -49,16 +49,8 @@ class LearnedLog:
     held_out: int = 0
 
 
-_LOGS: weakref.WeakKeyDictionary[Any, list[LearnedLog]] = weakref.WeakKeyDictionary()
-
-
-def learned_logs(learner: Any) -> list[LearnedLog] | None:
-    """Those of an agent or a model; `None` if no run trained or loaded it."""
-    return _LOGS.get(getattr(learner, "model", learner))
-
-
-def set_learned_logs(learner: Any, logs: Sequence[LearnedLog]) -> None:
-    _LOGS[getattr(learner, "model", learner)] = list(logs)
+# By model. One that no run has trained or loaded is absent.
+LEARNED_LOGS: weakref.WeakKeyDictionary[Any, list[LearnedLog]] = weakref.WeakKeyDictionary()
 
 
 def judge_unseen(

@@ -4,9 +4,10 @@ import contextlib
 import dataclasses
 from typing import Any
 
+from tfrl.agents.base import Agent
 from tfrl.errors import UsageError
 from tfrl.estimators.learned_rows import LearnedRows
-from tfrl.estimators.unseen import LearnedLog, learned_logs, set_learned_logs
+from tfrl.estimators.unseen import LEARNED_LOGS, LearnedLog
 from tfrl.logs import Log
 from tfrl.origins import origin_of
 from tfrl.runs.archive import read_archive, write_archive
@@ -23,12 +24,12 @@ def inherit_rows(
 
     They come from its `own` run, or from a `parent` run, or with the model that it was given.
     """
-    logs = _stored(parent) if parent else learned_logs(learner)
-    if logs is None:
-        # A model that was trained by hand, or came from a .keras file, knows no rows.
-        is_trained = getattr(getattr(learner, "model", None), "has_learned", False)
-        logs = [LearnedLog(None)] if is_trained else []
-    set_learned_logs(learner, _stored(own) if own else [LearnedLog(log.rows) for log in logs])
+    if not isinstance(learner, Agent):
+        return  # Teams and decoders learn from no logs.
+    # A model that was trained by hand, or came from a .keras file, knows no rows.
+    unknown = [LearnedLog(None)] if learner.model.has_learned else []
+    logs = _stored(parent) if parent else LEARNED_LOGS.get(learner.model, unknown)
+    LEARNED_LOGS[learner.model] = _stored(own) if own else [LearnedLog(log.rows) for log in logs]
 
 
 def remember_rows(learner: Any, kind: str, log: Log, held_out: int = 0) -> list[LearnedLog]:
@@ -39,16 +40,17 @@ def remember_rows(learner: Any, kind: str, log: Log, held_out: int = 0) -> list[
         rows = LearnedRows.of(log, learner.spaces)
     others = [
         other
-        for other in learned_logs(learner) or ()
+        for other in LEARNED_LOGS[learner.model]
         if other.fingerprint != fingerprint or (other.rows and other.held_out != held_out)
     ]
-    set_learned_logs(learner, [*others, LearnedLog(rows, fingerprint, held_out)])
+    LEARNED_LOGS[learner.model] = [*others, LearnedLog(rows, fingerprint, held_out)]
     return others
 
 
 def store_rows(learner: Any, directory: RunDirectory) -> None:
-    logs, run = learned_logs(learner) or [], origin_of(learner)
-    if run["kind"] == "agent" and (logs or run["init_from"]):
+    if not isinstance(learner, Agent):
+        return
+    if (logs := LEARNED_LOGS[learner.model]) or origin_of(learner)["init_from"]:
         write_archive(directory.path / _FILE, {"logs": list(map(dataclasses.asdict, logs))})
 
 
