@@ -40,7 +40,7 @@ in their single and vector forms:
 
 | Wrapper | Result |
 |---|---|
-| `NormalizeObservation`, `NormalizeReward` | They train, with a warning: each copy has its own statistics. Use `normalize_observations` and `normalize_rewards`. |
+| `NormalizeObservation`, `NormalizeReward` | They train, with a warning: each copy has its own statistics. A policy that learned behind `NormalizeObservation` is not exported. Use `normalize_observations` and `normalize_rewards`. |
 | `JaxToNumpy`, `JaxToTorch`, `NumpyToTorch` | Not tried: they need JAX or PyTorch. |
 """  # noqa: E501
 

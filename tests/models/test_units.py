@@ -155,6 +155,13 @@ def test_dqn_learns_a_bandit_whose_observation_never_changes():
     np.testing.assert_allclose(model.predict_q(np.ones((1, 1))), [[0, 2, 1]], atol=0.1)
 
 
+def test_nstep_q_learns_that_bandit_with_its_defaults():
+    run = tfrl.train(
+        "nstep_q", lambda: OneStep(lambda rng: ([1.0], [0, 2, 1])), steps=8000, progress=False
+    )
+    np.testing.assert_allclose(run.agent.model.predict_q(np.ones(1)), [0, 2, 1], atol=0.5)
+
+
 @pytest.mark.parametrize("format", ["saved_model", "litert", "onnx"])
 @pytest.mark.parametrize("unit", [0, 1e-9])
 def test_exports_ignore_constants_and_resolve_tiny_features(format, unit, tmp_path):

@@ -93,7 +93,8 @@ class IMPALAConfig(JointLossConfig):
 class NStepQConfig(QLearningConfig):
     num_envs: int = override(AgentConfig, "num_envs", 16)
     activation: str = override(AgentConfig, "activation", "relu")
-    learning_rate: float = override(AgentConfig, "learning_rate", 1e-3)
+    # It makes one gradient step in 80 steps, and epsilon has soon fallen.
+    learning_rate: float = override(AgentConfig, "learning_rate", 3e-3)
     max_grad_norm: float | None = override(AgentConfig, "max_grad_norm", 10.0)
     target_update_every: int = override(QLearningConfig, "target_update_every", 2000)
     rollout_length: int = override(ActorCriticConfig, "rollout_length", 5)

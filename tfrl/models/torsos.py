@@ -14,7 +14,7 @@ from tfrl.models.copying import copy_architecture, copy_state, first_line
 from tfrl.models.dense import dense, initializer
 from tfrl.models.encoder import channels_last, mask_of_items
 from tfrl.models.renormalization import BatchRenormalization
-from tfrl.spaces.actions import box_scale
+from tfrl.spaces.actions import policy_bounds
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import Leaf, leaves_of
 from tfrl.spaces.sets import EDGES, ITEMS, MASK, ItemSet
@@ -40,8 +40,7 @@ def action_features(spaces: Spaces, action: Any) -> tf.Tensor:
     def features(leaf: Leaf, part: Any) -> tf.Tensor:
         if not leaf.is_box:
             return tf.one_hot(tf.reshape(part, [-1, leaf.size]), int(leaf.counts.max()))
-        scale = box_scale(leaf)
-        low, high = ((side - scale.centre) / scale.radius for side in (scale.low, scale.high))
+        low, high = policy_bounds(leaf)
         return tf.minimum(tf.maximum(tf.cast(part, tf.float32), low), high)
 
     layout = spaces.action_layout

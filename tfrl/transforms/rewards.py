@@ -49,7 +49,7 @@ class RewardScaling(Transform):
 
         sums, weight = tf.reshape(sums, [-1]), tf.reshape(tf.cast(batch.valid, tf.float32), [-1])
         moments = [self._state[name] for name in ("mean", "variance", "count")]
-        merged = merge_moments(*moments, sums, weight)
+        merged = merge_moments(moments[0], moments[1], moments[2], sums, weight)
         for moment, value in zip(moments, merged, strict=True):
             moment.assign(value)
         # While all returns are alike their deviation says nothing, and dividing by it explodes.
