@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import tfrl
+from tests.release.catalogue import stored
 from tests.release.observing import command
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
@@ -106,3 +107,11 @@ def test_a_policy_that_knows_no_rows_gets_no_verdict_until_it_is_told(capfd):
     assert json.loads(capfd.readouterr().out)["episodes"] == 150
     with pytest.raises(tfrl.UsageError, match="learned_from needs an agent"):
         tfrl.ope(new, "uniform", learned_from=old)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_of_an_earlier_release_needs_its_log(version):
+    agent, log = tfrl.load(stored(version, "logged")), stored(version, "offers.csv")
+    assert "may have learned" in tfrl.ope(log, agent, **QUICK).reason
+    reason = tfrl.ope(log, agent, learned_from=log, **QUICK).reason
+    assert "every episode" in reason and "may have learned" not in reason

@@ -83,12 +83,12 @@ class Tracking(Callback):
     def _start(self, settings: Mapping[str, Any]) -> None:
         file = self._folder and self._folder / f"{self._name}.id"
         earlier = file.read_text(encoding="utf-8-sig").strip() if file and file.exists() else None
-        name, turn = self._folder and self._folder.name, contextlib.nullcontext()
-        if member := self._member:
-            name = f"{member.parent.name}/{member.name}"
-            # The first run to start creates the store and the experiment, so they take turns.
-            turn = filelock.FileLock(member.parent / f".{self._name}.lock")  # type: ignore[assignment]
-        with turn:
+        name = self._folder.name if self._folder else None
+        with contextlib.ExitStack() as turn:
+            if member := self._member:
+                name = f"{member.parent.name}/{member.name}"
+                # The first run to start creates the store and the experiment, so they take turns.
+                turn.enter_context(filelock.FileLock(member.parent / f".{self._name}.lock"))
             run_id = self._tracker.start(earlier, None if earlier else name, settings)
         if file:
             write_text(file, run_id + "\n")
