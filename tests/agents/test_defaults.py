@@ -152,6 +152,11 @@ def test_a_loaded_or_resumed_model_counts_as_trained(tmp_path):
     assert not fresh.random_warmup and fresh.epsilon == fresh.final_epsilon
 
     rows = pd.DataFrame({"x": [1.0, 2], "y": [3.0, 1], "action": [0, 1], "reward": [50.0, 70]})
+    loading = {"model": lambda spaces: tfrl.load_model(tmp_path / "model.keras")}
+    assert tfrl.DQN(run.agent.spaces, **loading).config == fresh
+    config = tfrl.train("dqn", Heater, epsilon=1.0, **loading, **QUICK).agent.config
+    assert (config.random_warmup, config.epsilon) == (False, 1)
+
     for model in (tfrl.load_model(tmp_path / "model.keras"), resumed):
         assert tfrl.DQN(run.agent.spaces, model=model).config == fresh
         before = model.predict_q(np.float32([1500, 1500]))
@@ -164,6 +169,16 @@ def test_a_trained_critic_keeps_its_units_through_the_first_batch():
     model.value_scale.assign(50.0)
     tfrl.train("a2c", Heater, model=model, **QUICK)
     assert model.value_scale.numpy() == pytest.approx(50, rel=0.01)
+
+
+def test_a_trained_model_keeps_its_noise_and_its_units_under_a_preset():
+    options = {"steps": 8, "rollout_length": 8, "epochs": 1, "learning_rate": 0.0, "sde": False}
+    model = tfrl.train("ppo", "Pendulum-v1", log_std_init=-0.3, **QUICK | options).agent.model
+    tfrl.train("ppo", "Pendulum-v1", model=model, **QUICK | options)
+    assert model.policy_head.log_std.numpy() == pytest.approx(-0.3)
+
+    model = tfrl.train("sac", "Pendulum-v1", preset="none", hidden=(2,), **QUICK).agent.model
+    assert tfrl.train("sac", "Pendulum-v1", model=model, **QUICK).agent.config.temperature == 0.02
 
 
 @pytest.mark.parametrize(("given", "expected"), [({}, -1.0), ({"log_std_init": -0.5}, -0.5)])

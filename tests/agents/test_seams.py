@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 import tfrl
+from tests.release.later_environments import Pennies
 from tfrl.configs.agent import JointLossConfig
 from tfrl.configs.base import setting
 
@@ -171,11 +172,12 @@ HALVING = keras.optimizers.schedules.ExponentialDecay(0.5, 1, 0.5)
         ({"extra_rate": lambda done: 1 - done}, 1 + 0.5),
         ({"extra_rate": HALVING}, 0.5 + 0.25),
         ({"push": lambda step: 1 + step, "run_eagerly": False}, 0.25 * (1 + 9)),
+        ({"max_grad_norm": lambda done: 0.5 - 0.5 * done, "run_eagerly": False}, 0.25 * 0.75),
         ({"push": HALVING, "run_eagerly": False}, 0.25 * (0.5 + 0.25)),
     ],
 )
 def test_any_setting_can_be_a_rate_or_follow_a_schedule(settings, moved):
-    trainer = trainer_of(Extra, **PLAIN_DESCENT, **settings)
+    trainer = trainer_of(Extra, **PLAIN_DESCENT | settings)
     trainer.train(updates=2)
     assert trainer.agent.weight.numpy() == pytest.approx([-moved])
 
@@ -212,14 +214,17 @@ def test_scheduled_entropy_enters_the_loss_and_resumes(tmp_path):
 
 
 def test_epsilon_follows_a_function():
-    trainer = trainer_of(tfrl.NStepQ, epsilon=lambda step: 1 / (1 + step), run_eagerly=False)
+    trainer = trainer_of(
+        tfrl.DQN, epsilon=lambda step: 1 / (1 + step), learning_starts=2, run_eagerly=False
+    )
     trainer.train(updates=1)
     assert trainer.agent.epsilon(3) == 0.25
 
 
 class AddCost(tfrl.Transform):
     def setup(self, agent):
-        self.calls = tf.Variable(0.0)
+        self.calls, self.module = tf.Variable(0.0), tf.Module()
+        self.module.own = tf.Variable(7.0)
 
     def apply(self, batch, seed):
         reward = batch.reward + batch.info["cost"]
@@ -257,7 +262,7 @@ def test_a_transform_of_a_rollout_equals_the_same_change_made_by_hand():
         batch = theirs.collect()
         theirs.agent.train_on_batch(batch.replace(reward=batch.reward + batch.info["cost"]))
     np.testing.assert_equal(ours.agent.policy_state(), theirs.agent.policy_state())
-    assert ours.agent.state_dict()["parts"]["transform"] == {"calls": 2}
+    assert ours.agent.state_dict()["parts"]["transform"] == {"calls": 2, "module/0": 7}
 
 
 def test_resuming_asks_for_the_transforms_and_loading_does_not(tmp_path):
@@ -265,8 +270,28 @@ def test_resuming_asks_for_the_transforms_and_loading_does_not(tmp_path):
     own = {"transforms": [AddCost], "step_info": ["cost"], "run_eagerly": True, "num_envs": 1}
     tfrl.train("a2c", steps=5, **own, **options)
     assert tfrl.load(tmp_path).config.step_info == ("cost",)
-    with pytest.raises(tfrl.UsageError, match="your own transforms"):
-        tfrl.train(resume=True, steps=10, **options)
+    for other in ([], [Careless], [AddCost, AddCost]):
+        with pytest.raises(tfrl.UsageError, match="your own transforms"):
+            tfrl.train(resume=True, steps=10, transforms=other, **options)
+    with pytest.raises(tfrl.UsageError, match="cannot change"):
+        tfrl.train(resume=True, gamma=lambda done: 0.99 - done, transforms=[AddCost], **options)
+
+
+def test_a_central_critic_leaves_no_auxiliary_head_untrained():
+    class Model(model_for(tfrl.PPO, False)):
+        def auxiliary_losses(self, batch):
+            return {"pull": 0.5 * tf.reduce_mean(self.extra(tf.ones([1, 1])) - 3) ** 2}
+
+    options = {"num_envs": 1, "rollout_length": 4, "epochs": 1, "run_eagerly": True, "steps": 4}
+    options |= {"central_critic": True, "policies": "shared", "progress": False, **PLAIN_DESCENT}
+    run = tfrl.train("ppo", Pennies, model=Model, **options)
+    assert run.agent.model.extra.kernel.numpy() == pytest.approx(0.3)
+
+
+def test_a_study_leaves_a_scheduled_setting_alone(tmp_path):
+    with pytest.raises(tfrl.UsageError, match="follows your schedule"):
+        options = {"entropy_coef": lambda done: 0.1, "space": {"entropy_coef": [0.1, 0.5]}}
+        tfrl.tune("a2c", "CartPole-v1", study_dir=tmp_path, **options)
 
 
 class Unbuilt(tfrl.Transform):

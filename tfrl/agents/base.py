@@ -1,8 +1,9 @@
 """What every algorithm shares: settings, a seeded model, counters and named state."""
 
+import functools
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -60,6 +61,7 @@ class Agent(Generic[ConfigT, ModelT]):
         torso: A Keras layer, or a function that makes one, for the stock model.
         transforms: `Transform`s of what it learns from, in order.
         source: Where its transitions come from, if not from the algorithm's usual source.
+        preset: Settings that lie under those that a trained `model` brings, and the given ones.
         seed: Decides the first weights and every random draw of training.
         **settings: Any field of the algorithm's config. `optimizer` may be a Keras optimiser, and
             a real number a Keras schedule or a function.
@@ -94,9 +96,12 @@ class Agent(Generic[ConfigT, ModelT]):
         torso: UserTorso | None = None,
         transforms: Any = (),
         source: Source | None = None,
+        preset: Mapping[str, Any] | None = None,
         seed: int = 0,
         **settings: Any,
     ) -> None:
+        if isinstance(preset, str):
+            raise UsageError("Presets belong to tfrl.train. Give an agent its settings.")
         if not isinstance(spaces, Spaces):
             raise UsageError(f"An agent's first argument is env.spaces, got {spaces!r}.")
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
@@ -104,12 +109,14 @@ class Agent(Generic[ConfigT, ModelT]):
         if model is not None and torso is not None:
             raise UsageError("Give model or torso, not both: a torso goes into the stock model.")
         settings, objects = split_keras_objects(settings)
-        handed_down = model.handed_down() if isinstance(model, Model) else None
-        self.config: ConfigT = self.config_class.merged(settings, handed_down=handed_down)  # type: ignore[assignment]
+        self.config: ConfigT = self.config_class.merged(settings, preset=preset)  # type: ignore[assignment]
         self.spaces, self.seed = spaces.encoded(self.config.encode), int(seed)
         self.check_spaces()
         self.source = source or self.source_class()
-        self._build_model(model, torso)
+        has_own_weights = self._build_model(model, torso)
+        handed_down = self.model.handed_down()
+        self.config = self.config.merged(settings, preset=preset, handed_down=handed_down)
+        self._choose_inputs(has_own_weights)
         derived = {
             k: v for k, v in self.derived_settings().items() if getattr(self.config, k) is None
         }
@@ -164,6 +171,8 @@ class Agent(Generic[ConfigT, ModelT]):
         config, progress = self.config, self.progress(before)
         kind, first = config.learning_rate_schedule, config.learning_rate
         rates = {RATE: scheduled(kind, first, config.final_learning_rate, progress)}
+        if first and not rates[RATE] and RATE not in config.schedules:
+            _warn_of_zero_rate(self.schedule_steps)
         if (critic := getattr(config, CRITIC_RATE, None)) is not None:
             # The critic's rate follows the policy's schedule.
             rates[CRITIC_RATE] = critic * (rates[RATE] / first if first else 1.0)
@@ -363,8 +372,8 @@ class Agent(Generic[ConfigT, ModelT]):
         self.schedule_steps = state["schedule_steps"]
         self.model.has_learned = state.get("has_learned", self.updates > 0)
 
-    def _build_model(self, model: Any, torso: UserTorso | None) -> None:
-        """Makes `self.model`, and decides whether its observations are normalised."""
+    def _build_model(self, model: Any, torso: UserTorso | None) -> Callable[[], bool]:
+        """Makes `self.model`. Returns a test of whether it came with weights of its own."""
         is_stock = model is None and torso is None
         if is_stock:
             choose_threads(runtime_variables(self.config, self.spaces.observation_layout.leaves))
@@ -385,6 +394,10 @@ class Agent(Generic[ConfigT, ModelT]):
         was_built = provenance.has_kernels(model or torso)
         self.model: ModelT = make(self.seed)
         self.model.seed(self.seed)
+        return has_own_weights
+
+    def _choose_inputs(self, has_own_weights: Callable[[], bool]) -> None:
+        """Settles `normalize_observations`, if it was left open."""
         self._needs_unit_scale = False
         if self.config.normalize_observations is None:
             normalizes = provenance.takes_normalized_inputs(self.model, has_own_weights)
@@ -437,3 +450,12 @@ class Agent(Generic[ConfigT, ModelT]):
         self.model.load_layer_state(state.get(LAYER_STATE, {}))
         if self.model.revision != revision:
             self.compiler.forget()
+
+
+@functools.cache
+def _warn_of_zero_rate(span: int) -> None:
+    logging.getLogger("tfrl").warning(
+        "The learning rate has fallen to 0 at step %s, so nothing more is learned. Raise "
+        "schedule_steps or final_learning_rate, or set learning_rate_schedule=constant.",
+        f"{span:,}",
+    )

@@ -57,8 +57,9 @@ class OffPolicyAgent(Agent[ConfigT, ModelT]):
         return max(1, self.config.train_every // num_envs)
 
     def epsilon(self, steps: int) -> float:
+        own = super().epsilon(steps)
         is_random = self.config.random_warmup and steps < self.config.learning_starts
-        return 1.0 if is_random else super().epsilon(steps)
+        return 1.0 if is_random else own
 
     def schedules(self, before: int, after: int) -> dict[str, float]:
         own = self.source.schedules(before, after, self.progress(before))

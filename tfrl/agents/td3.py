@@ -47,7 +47,7 @@ class TD3(ContinuousControlAgent[TD3Config]):
         turn = tf.cast(self.critic_optimizer.iterations, tf.int64) % config.policy_delay
         with self.target.active():
             action = tf.tanh(self.model.mean_and_log_std(sample.next_observation)[0])
-            if config.target_noise_std:
+            if tf.is_tensor(config.target_noise_std) or config.target_noise_std:
                 noise = tf.random.stateless_normal(action.shape, seed) * config.target_noise_std
                 noise = tf.clip_by_value(noise, -config.target_noise_clip, config.target_noise_clip)
                 action = tf.clip_by_value(action + noise, -1.0, 1.0)

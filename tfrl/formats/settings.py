@@ -76,4 +76,9 @@ def _penalty(settings: Settings, description: dict[str, Any]) -> Settings:
         return {"relative_penalty": None if relative == 0.05 else relative, "loss": loss}
     if from_log and penalty is None and settings.get("target") != "sarsa":
         penalty = 0.5 if is_parametric else 0.25
-    return {"penalty": penalty, "relative_penalty": None, "loss": settings["loss"] or "huber"}
+    # Online, a penalty was in the units that the network learned in.
+    is_relative = not from_log and settings["normalize_rewards"]
+    given, other = (
+        ("relative_penalty", "penalty") if is_relative else ("penalty", "relative_penalty")
+    )
+    return {given: penalty, other: None, "loss": settings["loss"] or "huber"}

@@ -247,8 +247,8 @@ class Model(keras.Model):
             map_structure(tf.constant, self.example_inputs(2, masked=False, sample=False)), True
         )["value"]
         # A clone has no critic, so no units to keep.
-        is_in_reward_units = self.value_scale.numpy() == 1 and np.any(values)
-        return {"normalize_rewards": False} if is_in_reward_units else {}
+        units = {"normalize_rewards": bool(self.value_scale.numpy() != 1)} if np.any(values) else {}
+        return units | {"log_std_init": None}
 
     def example_batch(self, rows: int) -> Batch:
         """Plausible steps `[rows]`. Its `info` gains whichever keys are read from it."""

@@ -45,7 +45,11 @@ class MAPPO(PPO):
         self.track(named_variables(self.critic), name="central_critic")
         central, own = self.critic.trainable_variables, critic_weights(self.model)
         has_rate = self.config.critic_learning_rate is not None
-        weights = [*policy_weights(self.model), *central]
+        in_own = set(map(id, own))
+        auxiliary = [w for w in self.optimization.effects.auxiliary.weights if id(w) not in in_own]
+        weights = list(
+            {id(w): w for w in (*policy_weights(self.model), *auxiliary, *central)}.values()
+        )
         self.optimizer = self.make_optimizer(
             weights, "the loss", critic=central if has_rate else ()
         )

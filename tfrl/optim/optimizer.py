@@ -155,8 +155,8 @@ class Optimizer(NamedVariables):
         if self._layer_loss is not None:
             finish(safe)
         for stepper, (own, _) in zip(self._all, grouped, strict=True):
-            if self._max_norm is not None:
-                shrink = self._max_norm / tf.maximum(norm, self._max_norm)
+            if (max_norm := knobs.get("max_grad_norm", self._max_norm)) is not None:
+                shrink = max_norm / tf.maximum(norm, max_norm)
                 own = [gradient * tf.cast(shrink, gradient.dtype) for gradient in own]
             stepper.step(own, knobs, safe)
         return norm

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +28,7 @@ from tfrl.training.callbacks import Callback, StopAtReturn, StopOnPlateau, TimeB
 from tfrl.training.diagnosis import Diagnosis
 from tfrl.training.episodes import Episodes
 from tfrl.training.progress import ProgressBar
+from tfrl.training.rescoring import Rescoring
 from tfrl.training.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -135,7 +136,9 @@ def build(
     learner = make_learner(plan, task.spaces, resumed or parent, **task.learner_options)
     # The learner has filled in the defaults that follow from its model and its data.
     settled = {k: getattr(learner.config, k, v) for k, v in plan.settings.to_dict().items()}
-    described = task.plan.replace(settings=plan.settings.replace(**settled)).describe()
+    described = task.plan.replace(
+        settings=plan.settings.replace(**settled), open_settings=()
+    ).describe()
     set_origin(learner, described | task.findings | {"spaces": task.spaces.to_dict()})
     inherit_rows(learner, resumed, parent)
     if parent:
@@ -147,6 +150,9 @@ def build(
     judge = task.judge(learner)
     if plan.run.best_by != "return" and (plan.env is None or judge.evaluator is None):
         raise UsageError("best_by needs evaluations in an environment. Give eval_env.")
+    if plan.env is not None:
+        earlier = resumed.description() if resumed else described
+        callbacks = [Rescoring(_measure(described), scored_on=_measure(earlier)), *callbacks]
     return Trainer(
         learner,
         collector,
@@ -175,6 +181,10 @@ def make_learner(
             stored = earlier.stored_policy("last") or earlier.stored_policy("best")
             code[name] = with_adapted_state(code[name], stored.get(LAYER_STATE, {}))
     arguments = plan.settings.to_dict() | code | options
+    if "model" in code and not plan.settings.is_pretrained:
+        arguments["preset"] = {
+            name: arguments.pop(name) for name in plan.open_settings if name not in code
+        }
     return task_class(plan).learner_class(plan, spaces)(spaces, seed=plan.seed, **arguments)
 
 
@@ -221,6 +231,12 @@ def _start_from(parent: RunDirectory, learner: Any, algorithm: str) -> None:
         raise UsageError(
             f"init_from is a run of {theirs}, and {algorithm} has another network here. {error}"
         ) from None
+
+
+def _measure(description: Mapping[str, Any]) -> str:
+    """What a run's evaluations are made on."""
+    run = description["run"]
+    return str([description["eval_env"], run["eval_episodes"], run.get("opponent")])
 
 
 def _stopping_rules(config: RunConfig) -> list[Callback]:

@@ -1,5 +1,6 @@
 """What a run takes over from the one that it starts from (`init_from`). No TensorFlow."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,6 +34,11 @@ def inherited_settings(
             f"{parent} used your own {own_network[0]}. To start from it, hand that in too: "
             f"--{own_network[0]}=module:name, or {own_network[0]}= in Python."
         )
+    policy = parent.stored_policy("best") or parent.stored_policy("last")
+    counts = [x for name, x in policy.items() if re.fullmatch(r"normalizers/\d+/count", name)]
+    if "log" in stored and counts and not any(counts) and not stored["spaces"].get("features"):
+        # It started from a network on raw inputs, and so never took the log's statistics.
+        theirs["normalize_observations"] = False
     # Where the parent's algorithm lacks a setting, its network has none of what that adds.
     fixed = {k: theirs.get(k, fields[k].default) for k in config.fixed_by_parent if k in fields}
     if theirs.get("normalize_observations") is False:

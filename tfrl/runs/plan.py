@@ -1,11 +1,11 @@
 """What a run is: its algorithm, what it learns from, and every setting. No TensorFlow."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from tfrl.configs.offline import DataConfig
-from tfrl.configs.registry import Algorithm, stored_algorithm
+from tfrl.configs.registry import Algorithm, code_name, stored_algorithm
 from tfrl.configs.run import RunConfig
 from tfrl.configs.sequence import TextFilesConfig
 from tfrl.errors import StorageError, UsageError
@@ -32,6 +32,7 @@ class Plan:
         code: The user's objects, by the argument that they are for, such as `model` or `torso`.
             In a stored run's plan they are `None` until they are handed in again.
         init_from: The folder of the run whose best weights this one starts from.
+        open_settings: Those that were not given, so that a trained `model` may still decide them.
     """
 
     algorithm: Algorithm
@@ -46,6 +47,7 @@ class Plan:
     code: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     preset: str | None = None
     init_from: str | None = None
+    open_settings: tuple[str, ...] = ()
 
     @property
     def learns_from(self) -> str:
@@ -79,7 +81,8 @@ class Plan:
             "run": settings_to_json(self.run.to_dict()),
             **{kind: dataset.describe() for kind, dataset in self.datasets.items()},
             "user_code": [name for name in self.code if name not in for_training],
-            "training_code": [name for name in self.code if name == "transforms"],
+            "transforms": transform_names(self.code.get("transforms", ())),
+            "open_settings": list(self.open_settings),
             "preset": self.preset,
             "init_from": self.init_from,
         }
@@ -104,6 +107,7 @@ class Plan:
                 code=dict.fromkeys(stored["user_code"]),
                 preset=stored["preset"],
                 init_from=stored["init_from"],
+                open_settings=tuple(stored.get("open_settings", ())),
             )
         except (KeyError, TypeError) as error:
             raise StorageError(f"The run's stored description is damaged: {error!r}.") from None
@@ -141,6 +145,12 @@ class Plan:
         if has_absent(run.env_kwargs):
             raise UsageError("The run's env_kwargs held an object of yours. Hand them in again.")
         return self.replace(env=self.env if env is None else env, run=run)
+
+
+def transform_names(transforms: Sequence[Any]) -> list[str]:
+    """Their classes' names, without the modules, which may move."""
+    names = (item if isinstance(item, str) else code_name(item) for item in transforms)
+    return [name.rpartition(":")[2] for name in names]
 
 
 def env_name(env: Any) -> str | None:

@@ -2,7 +2,7 @@
 
 import numbers
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -18,7 +18,7 @@ from tfrl.runs.directory import RunDirectory
 from tfrl.runs.experience import Experience, new_experience, resumed_experience
 from tfrl.runs.inheritance import inherited_settings
 from tfrl.runs.json_values import to_json
-from tfrl.runs.plan import Plan, env_name
+from tfrl.runs.plan import Plan, env_name, transform_names
 from tfrl.runs.replacing import refuse_both
 from tfrl.runs.request import Request, split_settings
 
@@ -30,7 +30,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "prompts": {"steps": 200, "eval_every": 50, "log_every": 1},
 }
 # A run that diverged can go on with smaller steps.
-_STEP_SIZES = ("learning_rate", "max_grad_norm", "schedules")
+_STEP_SIZES = ("learning_rate", "max_grad_norm")
 
 
 def plan_run(
@@ -64,12 +64,10 @@ def new_plan(request: Request, *, is_stored: bool) -> Plan:
 
     preset_name, preset = _preset(algorithm, experience, request.preset)
     init_from = storable("init_from", request.init_from)
+    handed_down = None
     if init_from is not None:
         parent = RunDirectory(init_from)
         handed_down = inherited_settings(parent, algorithm, preset, given, request.code)
-    else:
-        model: Any = request.code.get("model")
-        handed_down = model.handed_down() if getattr(model, "has_learned", False) else None
     settings = algorithm.config.merged(given, preset=preset, handed_down=handed_down)
 
     steps = whole_steps(preset["steps"] if experience.steps is None else experience.steps)
@@ -88,6 +86,7 @@ def new_plan(request: Request, *, is_stored: bool) -> Plan:
         code=request.code,
         preset=preset_name,
         init_from=init_from,
+        open_settings=() if init_from else tuple(k for k in settings.fields() if k not in given),
     )
 
 
@@ -98,11 +97,12 @@ def resumed_plan(description: Mapping[str, Any], request: Request) -> Plan:
     experience = resumed_experience(plan.learns_from, plan.datasets, request)
     _require_known(plan.algorithm, experience.settings)
     about_run, settings = split_settings(experience.settings, RunConfig.fields())
-    _refuse_changes(plan, request.seed, experience.env, settings, about_run)
-    # A number takes the place of a schedule.
-    _, kept = split_settings(getattr(plan.settings, "schedules", {}), settings)
     if hasattr(plan.settings, "schedules"):
+        # A number takes the place of a schedule.
+        _, kept = split_settings(plan.settings.schedules, settings)
         settings["schedules"] = kept | settings.get("schedules", {})
+    _refuse_changes(plan, request.seed, experience.env, settings, about_run)
+    _refuse_other_transforms(description.get("transforms", []), request.code.get("transforms", ()))
     if plan.env_name is not None:
         plan = plan.with_env(experience.env, about_run)
     elif experience.env is not None:
@@ -113,17 +113,12 @@ def resumed_plan(description: Mapping[str, Any], request: Request) -> Plan:
             "The run picked its best policy in your own eval_env, and scores from elsewhere would "
             "not compare. Hand it in with eval_env= in Python."
         )
-    training_code = dict.fromkeys(description.get("training_code", ()))
-    return (
-        plan.replace(code={**plan.code, **training_code})
-        .with_code(request.code)
-        .replace(
-            steps=plan.steps if experience.steps is None else whole_steps(experience.steps),
-            settings=plan.settings.replace(**settings),
-            run=_run_config(plan.learns_from, plan.run.to_dict() | about_run, plan.steps, True),
-            eval_env=eval_env,
-            datasets=experience.datasets,
-        )
+    return plan.with_code(request.code).replace(
+        steps=plan.steps if experience.steps is None else whole_steps(experience.steps),
+        settings=plan.settings.replace(**settings),
+        run=_run_config(plan.learns_from, plan.run.to_dict() | about_run, plan.steps, True),
+        eval_env=eval_env,
+        datasets=experience.datasets,
     )
 
 
@@ -231,6 +226,11 @@ def _refuse_changes(
     for name in ("policies", "frozen", "central_critic", "self_play"):
         stored[name] = getattr(plan.run, name)
         given[name] = RunConfig.coerce(name, about_run.get(name, stored[name]))
+    for values in (stored, given):
+        # The user's function may have moved, so only which settings follow one is compared.
+        values["schedules"] = sorted(
+            k for k in values.get("schedules", ()) if not k.endswith(_STEP_SIZES)
+        )
     given |= {} if seed is None else {"seed": seed}
     given |= {"env": env} if isinstance(env, str) and plan.env else {}
     for name, value in given.items():
@@ -241,3 +241,11 @@ def _refuse_changes(
                 f"The run has {name}={stored[name]!r}, and resuming cannot change that to "
                 f"{value!r}. Start a new run from its weights with init_from."
             )
+
+
+def _refuse_other_transforms(stored: list[str], given: Sequence[Any]) -> None:
+    if stored != (names := transform_names(given)):
+        raise UsageError(
+            f"The run has the transforms {stored}, and resuming was given {names}. Hand your own "
+            "transforms in again with --transforms=module:Class, or transforms= in Python."
+        )

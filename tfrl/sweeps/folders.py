@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfrl.configs.registry import code_name, find_algorithm
+from tfrl.configs.registry import code_name, find_algorithm, given_name
 from tfrl.errors import StorageError, UsageError, import_extra
 from tfrl.formats.sweeps import upgrade_sweep
 from tfrl.runs.datasets import storable
@@ -89,7 +89,10 @@ def options_of(request: Request) -> dict[str, Any]:
 
 
 def _code_or_name(code: Any) -> str:
-    return code if isinstance(code, str) else code_name(code)
+    """An instance has arguments that no flag can give, so its name must not import."""
+    if isinstance(code, str | type):
+        return given_name(code)  # type: ignore[no-any-return]
+    return f"<your {type(code).__name__}>"
 
 
 def new_folder(parent: str, request: Request) -> Path:

@@ -35,7 +35,10 @@ def run_trials(
     from tfrl.runs.build import run_plan
 
     def train(seed: int, callbacks: Sequence[Any], **changes: Any) -> Any:
-        own = plan.replace(seed=seed, settings=plan.settings.replace(**changes))
+        still_open = tuple(name for name in plan.open_settings if name not in changes)
+        own = plan.replace(
+            seed=seed, settings=plan.settings.replace(**changes), open_settings=still_open
+        )
         if "transforms" in plan.code:
             own = own.replace(
                 code={**own.code, "transforms": copy.deepcopy(own.code["transforms"])}

@@ -186,11 +186,14 @@ def _searchable(plan: Plan, written: Mapping[str, Any] | None) -> dict[str, Any]
     """The `written` space or else the default one. `init_from` fixes the network."""
     config = type(plan.settings)
     fixed = [*config.fixed_by_parent, "normalize_observations"] if plan.init_from else []
+    scheduled = list(getattr(plan.settings, "schedules", ()))
     if written is None:
         scaled = plan.learns_from == "log" and getattr(plan.settings, "penalty", 0) is None
-        return split_settings(default_space(config, scaled_log=scaled), fixed)[1]
+        return split_settings(default_space(config, scaled_log=scaled), fixed + scheduled)[1]
     if conflicts := [name for name in written if name in fixed]:
         raise UsageError(f"Cannot search {conflicts[0]}: the run in init_from fixes it.")
+    if conflicts := [name for name in written if name in scheduled]:
+        raise UsageError(f"Cannot search {conflicts[0]}: it follows your schedule.")
     return dict(from_json(dict(written)))
 
 

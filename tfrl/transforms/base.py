@@ -114,6 +114,8 @@ def _variables_in(value: Any, path: str) -> Iterator[tuple[str, Any]]:
             )
         own = named_variables(value) if is_layer else dict(enumerate(value.variables))
         yield from ((f"{path}/{name}", variable) for name, variable in own.items())
+    elif isinstance(value, tf.Module):
+        yield from _variables_in(value.variables, path)
     elif isinstance(value, Mapping | list | tuple):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _variables_in(item, f"{path}/{key}".removeprefix("/"))

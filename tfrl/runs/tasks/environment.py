@@ -1,7 +1,6 @@
 """Learning in an environment, perhaps with demonstrations to imitate or a log to draw on."""
 
 import logging
-from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -20,7 +19,6 @@ from tfrl.runs.tasks.reading import read_expert, read_prefill
 from tfrl.spaces.description import Spaces
 from tfrl.training.collector import Collector
 from tfrl.training.evaluation import Evaluator
-from tfrl.training.rescoring import Rescoring
 from tfrl.training.rollouts import environment_seed
 
 
@@ -76,10 +74,7 @@ class EnvironmentTask(Task):
         envs = evaluation_envs(self.cleanup, self._eval_env, count, seed, **options)
         if isinstance(plan.env, Envs) and plan.eval_env is None:
             envs.load_changes(plan.env.changes_state())
-        now = plan.describe()
-        earlier = self._earlier.description() if self._earlier else now
-        rescoring = Rescoring(_measure(now), scored_on=_measure(earlier))
-        return Judge(Evaluator(learner, envs, episodes=count, seed=seed), callbacks=[rescoring])
+        return Judge(Evaluator(learner, envs, episodes=count, seed=seed))
 
     def _evaluation_source(self) -> tuple[Any, dict[str, Any]]:
         """What to evaluate in, if anything, and its options. Copied before training touches it."""
@@ -114,8 +109,3 @@ class EnvironmentTask(Task):
         given = self.plan.run.env_kwargs.get("max_episode_steps")
         limit = given or (spec and spec.max_episode_steps)
         return int(limit) if limit and limit > 0 else None
-
-
-def _measure(description: Mapping[str, Any]) -> str:
-    """What a run's evaluations are made on."""
-    return f"{description['run']['eval_episodes']} episodes of {description['eval_env']!r}"
