@@ -1,5 +1,6 @@
 """The agents that learn from logs, on logs whose right values are known."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -8,6 +9,7 @@ import tfrl
 from tfrl.agents.bc import BC
 from tfrl.agents.cql import CQL
 from tfrl.agents.dqn import DQN
+from tfrl.agents.iql import IQL
 from tfrl.agents.parametric_dqn import ParametricDQN
 from tfrl.agents.td3_bc import TD3BC
 from tfrl.logs import Feature
@@ -63,8 +65,8 @@ def test_a_truncated_step_bootstraps_and_a_gap_in_time_discounts():
 def test_the_penalty_settles_where_its_gradient_balances_the_error():
     # Squared error: 2 p(a) (Q(a) - r(a)) + penalty (softmax(Q)(a) - p(a)) = 0.
     log = {"action": [0] * 9 + [1], "reward": [0] * 9 + [0.5]}
-    agent = trained(CQL, log, 500, penalty=1.0, loss="mse", batch_size=256)
-    q = agent.model.q_values(np.zeros((1, 1), np.float32)).numpy()[0]
+    agent = trained(CQL, log, 500, penalty=1.0, shrinkage=0.0, batch_size=256)
+    q = agent.model.predict_q(np.zeros(1))
     logged, soft = np.array([0.9, 0.1]), np.exp(q) / np.exp(q).sum()
     np.testing.assert_allclose(2 * logged * (q - [0, 0.5]) + soft - logged, 0, atol=0.02)
     assert q[0] > q[1]
@@ -159,3 +161,57 @@ def test_the_export_ranks_lists_of_any_length_from_raw_features(tmp_path):
     )
     np.testing.assert_allclose(outputs["scores"][0], [1, 3, 2], atol=0.05)
     assert outputs["ranking"].numpy().tolist() == [[1, 2, 0], [2, 0, -1]]
+
+
+@pytest.mark.parametrize("expectile", [0.5, 0.8])
+def test_iql_learns_the_expectile_and_the_weighted_policy_of_a_logs_actions(expectile):
+    # Half of the actions pay 1, so V is the expectile, and advantages are +-1 deviation.
+    log = {"action": [0, 1] * 5, "reward": [0, 1] * 5}
+    model = trained(IQL, log, 400, expectile=expectile, tau=0.2, batch_size=512).model
+    assert model.action_value(np.zeros(1))[1] == pytest.approx(expectile, abs=0.02)
+    odds = np.exp([-1, 1])
+    np.testing.assert_allclose(
+        model.predict_probabilities(np.zeros(1)), odds / odds.sum(), atol=0.02
+    )
+
+
+class Valve(gym.Env):
+    """A switch and a dial. It pays best with the switch on and the dial at the observation."""
+
+    observation_space = gym.spaces.Box(0, 1, (1,))
+    action_space = gym.spaces.Dict(on=gym.spaces.Discrete(2), dial=gym.spaces.Box(0, 1, (1,)))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.wanted = self.np_random.uniform(0.2, 0.8, 1).astype(np.float32)
+        return self.wanted, {}
+
+    def step(self, action):
+        return self.wanted, action["on"] - 4 * abs(action["dial"] - self.wanted)[0], True, False, {}
+
+
+def test_iql_improves_on_a_log_of_mixed_actions_resumes_exports_and_goes_on_online(tmp_path):
+    random = tfrl.A2C(tfrl.make_env(Valve).spaces, log_std_init=-0.5)
+    log = tmp_path / "log.parquet"
+    assert tfrl.evaluate(random, Valve, episodes=1000, deterministic=False, log=log).mean < -0.4
+    options = {"data": log, "eval_every": 0, "progress": False}
+    first = options | QUICK | {"schedule_steps": 400, "tau": 0.2, "inverse_temperature": 3}
+    whole = tfrl.train("iql", updates=400, **first).agent
+    tfrl.train("iql", updates=200, run_dir=tmp_path / "run", **first)
+    resumed = tfrl.train(run_dir=tmp_path / "run", resume=True, updates=400, **options).agent
+    np.testing.assert_equal(resumed.state_dict(), whole.state_dict())
+    assert tfrl.evaluate(whole, Valve, episodes=100).mean > 0.75
+
+    policy = tfrl.Policy.load(tfrl.export(resumed, tmp_path / "export"))
+    action, _ = policy.action_value(np.float32([0.3]), deterministic=True)
+    assert action["on"] == 1 and action["dial"] == pytest.approx(0.3, abs=0.1)
+
+    online = {
+        "init_from": tmp_path / "run",
+        "prefill": log,
+        "learning_starts": 100,
+        "batch_size": 64,
+    }
+    run = tfrl.train("iql", Valve, steps=400, progress=False, **online)
+    assert run.agent.optimizer.iterations.numpy() > 200
+    assert tfrl.evaluate(run.agent, Valve, episodes=100).mean > 0.75

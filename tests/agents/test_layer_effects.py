@@ -178,6 +178,34 @@ def test_a_torso_that_has_another_shape_in_training_mode_is_refused():
         agent_with("dqn", Halved).prepare(1)
 
 
+@pytest.fixture
+def dtype_policy():
+    yield keras.config.set_dtype_policy
+    keras.config.set_dtype_policy("float32")
+
+
+@pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16", "float64"])
+@pytest.mark.parametrize("algorithm", ["ppo", "trpo", "dqn", "sac"])
+def test_a_step_under_another_dtype_policy_is_close_to_that_in_float32(
+    algorithm, policy, dtype_policy
+):
+    def make():
+        scaled = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.01), 256)
+        return agent_with(algorithm, None, hidden=(4,), activation="tanh", optimizer=scaled)
+
+    exact = make()
+    dtype_policy(policy)
+    agent = make()
+    agent.model.set_weights(exact.model.get_weights())
+    computes_in = {layer.compute_dtype for layer in agent.model._flatten_layers()}
+    assert computes_in == {"float32", policy.removeprefix("mixed_")}
+    start = flat(exact.model.trainable_weights)
+    for each in (exact, agent):
+        update(each, STATES - 10.5)
+    expected, step = (flat(each.model.trainable_weights) - start for each in (exact, agent))
+    assert np.linalg.norm(step - expected) < 0.1 * np.linalg.norm(expected)
+
+
 def test_a_float16_overflow_skips_the_step_and_halves_the_scale(dtype_policy):
     dtype_policy("mixed_float16")
     agent = agent_with("a2c", None, hidden=(4,), run_eagerly=False)

@@ -43,6 +43,8 @@ IN_ROOMS = {name: (name, False, {}) for name in ONLINE} | {
     "parametric_dqn": ("parametric_dqn", False, {"tau": 0.2}),
     "a2c-gae": ("a2c", False, {"advantage": "gae", "normalize_rewards": True}),
     "ppo-box": ("ppo", True, {"normalize_rewards": True}),
+    # An expectile near 1 stands for the best action.
+    "iql": ("iql", False, {"tau": 0.2, "expectile": 0.95}),
     "sac-box": ("sac", True, {}),
     "trpo-box": ("trpo", True, {}),
 }
@@ -78,6 +80,7 @@ def test_sac_tunes_its_temperature_to_the_target_entropy_and_values_the_entropy(
 
     last, env = Last(), functools.partial(Rooms, True)
     settings = {"tau": 0.2, "learning_rate": 0.01, "temperature": 0.2, "target_entropy": 0.2}
+    settings["normalize_rewards"] = False
     agent = trained("sac", env, 16_000, callbacks=[last], **settings)
     assert last.metrics["entropy"] == pytest.approx(0.2, abs=0.06)
     # Where actions do not matter the policy is nearly uniform on [-1, 1], with entropy log 2.
@@ -91,6 +94,7 @@ def maze_q(algorithm, **settings):
     """The Q-values `[state, action]` that a linear agent learns."""
     envs = tfrl.make_env(Maze, num_envs=8)
     settings = fitting(algorithm, QUICK) | {"hidden": (), "learning_rate": 0.03} | settings
+    settings["normalize_rewards"] = False
     agent = ALGORITHMS[algorithm].agent_class()(envs.spaces, **settings)
     # Masked actions look best, so a maximum that forgets the mask goes wrong.
     kernel = agent.model.q_head.kernel

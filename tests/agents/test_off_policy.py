@@ -77,6 +77,7 @@ def test_sharing_the_target_network_s_pass_changes_no_step():
     with tfrl.make_env(Awkward, num_envs=32) as env:
         grouped, plain = (kind(env.spaces, **settings) for kind in (tfrl.DQN, OneByOne))
         trainer = tfrl.Trainer(grouped, env)
+        plain.load_state_dict(grouped.state_dict())
         assert grouped._group_size() == 3
         for _ in range(3):
             batch = trainer.collect()

@@ -96,7 +96,7 @@ def test_rewards_are_clipped_for_learning():
 def test_next_values_without_xla_equal_the_model_on_every_result():
     envs = gymnasium.vector.SyncVectorEnv([Awkward] * 2, autoreset_mode="NextStep")
     env = tfrl.make_env(envs)
-    agent = tfrl.A2C(env.spaces, rollout_length=20, activation="relu", run_eagerly=True)
+    agent = eager_agent("a2c", env.spaces, rollout_length=20, hidden=(64, 64), activation="relu")
     batch = tfrl.Trainer(agent, env).collect()
     assert batch.done.any() and not batch.valid.all()
     _, expected = agent.model.action_value(batch.next_observation.reshape(-1, 3))

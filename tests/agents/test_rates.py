@@ -143,7 +143,7 @@ def test_an_unregistered_optimiser_keeps_what_its_config_leaves_out():
     [
         ({"optimizer": keras.optimizers.Adam(use_ema=True)}, "Set ema_overwrite_frequency"),
         ({"optimizer": keras.optimizers.MultiOptimizer(lambda v: None)}, "MultiOptimizer"),
-        ({"learning_rate": lambda done: -1}, "finite number of at least 0, got -1"),
+        ({"learning_rate": lambda done: -1}, "at least 0, got -1"),
         ({"learning_rate": halving(), "learning_rate_schedule": "linear"}, "Leave learning_rate_s"),
     ],
 )

@@ -55,6 +55,7 @@ def test_the_fisher_product_equals_the_explicit_matrix(spaces):
 def test_accepted_steps_improve_and_keep_the_bound_even_with_a_shared_torso():
     envs = tfrl.make_env(Rooms, num_envs=4)
     settings = {"hidden": (8,), "rollout_length": 32, "learning_rate": 0.05, "max_kl": 0.05}
+    settings["normalize_observations"] = False
     agent = tfrl.TRPO(envs.spaces, shared_torso=True, cg_damping=1e-3, **settings)
     trainer, divergences = tfrl.Trainer(agent, envs), []
 

@@ -167,7 +167,7 @@ def test_nested_spaces_of_every_kind_take_demonstrations():
     spaces, states = tfrl.Spaces(observation, action), [[2, 0.5, -3]]
     agent = linear_gail(demos_of(states, [[1, 2, 12.5]]), spaces)
     expected = [[0, 1, 0.5, -3, 0, 1, 0, 0, 0, 1, -0.5, 0]]
-    np.testing.assert_allclose(agent._reward._expert.numpy(), expected, atol=1e-6)
+    np.testing.assert_allclose(agent._reward._draw_expert([0, 0])[:1], expected, atol=1e-6)
     with pytest.raises(tfrl.UsageError, match=r"has the action_0 3, outside MultiDiscrete"):
         linear_gail(demos_of(states, [[1, 3, 12.5]]), spaces)
 

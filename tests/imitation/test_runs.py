@@ -111,6 +111,7 @@ def test_cloning_uses_the_first_demonstrations_and_warm_starts_the_others(tmp_pa
 
     # The presets of ppo and trpo explore with sde, which the clone lacks.
     frozen = {"num_envs": 1, "rollout_length": 2, "learning_rate": 0, "run_eagerly": True}
+    frozen["normalize_observations"] = False
     for algorithm, own in (
         ("ppo", {"epochs": 1}),
         ("trpo", {"max_kl": 1e-12, "cg_steps": 1, "critic_epochs": 1}),

@@ -118,7 +118,7 @@ def documented():
     text = "\n".join(file.read_text(encoding="utf-8") for file in files)
     settings = {name for algorithm in ALGORITHMS.values() for name in algorithm.config.fields()}
     mentioned = {
-        *re.findall(r"(?:\w\.|def )(\w+)", text),
+        *re.findall(r"(?:\w\.| def )(\w+)", text),
         *set(re.findall(r"`(\w+)", text)) - settings,
         *re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text(encoding="utf-8")),
     }

@@ -11,6 +11,10 @@ def test_everything_public_is_recorded():
     assert lacking(documented(), recorded()) == {}, "Run: python -m tests.release.surface"
 
 
+def test_the_record_holds_only_what_the_manual_shows():
+    assert lacking(recorded(), documented()) == {}
+
+
 @pytest.mark.parametrize(
     ("later", "breaks"),
     [

@@ -226,6 +226,17 @@ class Agent(Generic[ConfigT, ModelT]):
         rate = self.optimization.rates.declare(rate, name)
         return self.add_state(name, self.optimization.optimizer(weights, loss_name, rate, critic))
 
+    def split_weights(
+        self, outputs: Callable[[bool], Any]
+    ) -> tuple[list[keras.Variable], list[keras.Variable]]:
+        """The trainable weights behind `outputs(training)` and its layers' losses; the others."""
+        trainable, effects = self.model.trainable_variables, self.optimization.effects
+        used, _ = dependencies(
+            lambda: (outputs(True), effects.losses_of(lambda: outputs(True))), trainable
+        )
+        ids = set(map(id, used))
+        return used, [weight for weight in trainable if id(weight) not in ids]
+
     def make_target(self, weights: Sequence[keras.Variable] | None = None) -> Target:
         """A trailing copy of `weights`; by default of all but the normalisers' statistics."""
         if weights is None:

@@ -11,7 +11,6 @@ from tfrl.models.torsos import UserTorso
 from tfrl.ops.control import Metrics, merge_leading
 from tfrl.ops.losses import weighted_mean
 from tfrl.programs.compiled import Knobs
-from tfrl.programs.tracing import dependencies
 from tfrl.spaces.batch import Batch
 
 
@@ -38,17 +37,10 @@ class BC(Agent[BCConfig, ActorCriticModel]):
         self.model.set_log_std(self.config.log_std_init)
 
     def setup(self, num_envs: int) -> None:
-        layout = self.spaces.observation_layout
-        action = self.spaces.action_layout.unflatten(self.spaces.action_layout.zeros(1))
-        observation = layout.unflatten(layout.zeros(1))
-
-        def outputs() -> Any:
-            added = self.optimization.effects.losses_of(
-                lambda: self.model(observation, training=True)
-            )
-            return self._log_prob(observation, action, None, True), added
-
-        used, _ = dependencies(outputs, self.model.trainable_variables)
+        example = self.model.example_batch(1)
+        used, _ = self.split_weights(
+            lambda training: self._log_prob(example.observation, example.action, None, training)
+        )
         trained = set(map(id, [*used, *self.optimization.effects.auxiliary.weights]))
         weights = [weight for weight in self.model.trainable_variables if id(weight) in trained]
         self.optimizer = self.make_optimizer(weights, "the cloning loss")

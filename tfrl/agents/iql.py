@@ -31,8 +31,13 @@ class IQL(OffPolicyAgent[IQLConfig, ActionCriticModel]):
 
     def setup(self, num_envs: int) -> None:
         super().setup(num_envs)
-        self.optimizer = self.make_optimizer(self.model.trainable_variables, "the loss")
-        self.target = self.make_target()
+        example = self.model.example_batch(1)
+        critic, others = self.split_weights(
+            lambda training: self.model.q_values(example.observation, example.action, training)
+        )
+        self.critic_optimizer = self.make_optimizer(critic, "the Q loss", name="critic_optimizer")
+        self.optimizer = self.make_optimizer(others, "the loss of the policy and the value")
+        self.target = self.make_target(critic)
 
     def learn(self, sample: Any, knobs: Any, seed: tf.Tensor) -> tuple[dict[str, Any], tf.Tensor]:
         config, model, weight = self.config, self.model, sample.weight
@@ -43,21 +48,23 @@ class IQL(OffPolicyAgent[IQLConfig, ActionCriticModel]):
 
         with tf.GradientTape() as tape:
             error = model.q_values(sample.observation, sample.action, training=True) - target
+            critic_loss = weighted_mean(tf.reduce_mean(tf.square(error), 0), weight)
+        norm = self.critic_optimizer.minimize(tape, critic_loss, knobs)
+        self.target.follow(config.tau)
+
+        with tf.GradientTape() as tape:
             log_prob, value = model.log_prob_and_value(
                 sample.observation, sample.action, sample.action_mask
             )
             advantage = target_q - value
             side = tf.where(advantage < 0, 1 - config.expectile, config.expectile)
+            value_loss = weighted_mean(side * tf.square(advantage), weight)
             score = config.inverse_temperature * standardize(tf.stop_gradient(advantage), weight)
             copied = tf.exp(tf.minimum(score, tf.math.log(config.max_weight)))
-            losses = {
-                "critic_loss": weighted_mean(tf.reduce_mean(tf.square(error), 0), weight),
-                "value_loss": weighted_mean(side * tf.square(advantage), weight),
-                "actor_loss": -weighted_mean(log_prob, copied * weight),
-            }
-            loss = sum(losses.values())
-        norm = self.optimizer.minimize(tape, loss, knobs)
-        self.target.follow(config.tau)
+            actor_loss = -weighted_mean(log_prob, copied * weight)
+            loss = value_loss + actor_loss
+        self.optimizer.minimize(tape, loss, knobs)
 
-        metrics = {"q_value": tf.reduce_mean(target_q) * model.value_scale, "grad_norm": norm}
-        return losses | metrics, tf.reduce_mean(tf.abs(error), 0)
+        metrics = {"critic_loss": critic_loss, "value_loss": value_loss, "actor_loss": actor_loss}
+        metrics |= {"q_value": tf.reduce_mean(target_q) * model.value_scale, "grad_norm": norm}
+        return metrics, tf.reduce_mean(tf.abs(error), 0)

@@ -13,7 +13,6 @@ from tfrl.configs.algorithms import CriticsConfig, MaxEntropyConfig
 from tfrl.ops.control import Metrics
 from tfrl.optim.rates import CRITIC_RATE
 from tfrl.programs.compiled import Knobs
-from tfrl.programs.tracing import dependencies
 from tfrl.replay.samples import Transitions
 
 ConfigT = TypeVar("ConfigT", bound=CriticsConfig)
@@ -23,14 +22,8 @@ SoftConfigT = TypeVar("SoftConfigT", bound=MaxEntropyConfig)
 class CriticsAgent(OffPolicyAgent[ConfigT, ModelT]):
     def setup_optimizers(self, critics: Callable[[bool], tf.Tensor]) -> list[keras.Variable]:
         """Splits the weights by whether `critics(training)` uses them, and returns those."""
-        trainable = self.model.trainable_variables
         # Weights that both use belong to the critics: the policy's loss would degrade them.
-        critic, _ = dependencies(
-            lambda: (critics(False), self.optimization.effects.losses_of(lambda: critics(True))),
-            trainable,
-        )
-        in_critic = set(map(id, critic))
-        policy = [weight for weight in trainable if id(weight) not in in_critic]
+        critic, policy = self.split_weights(critics)
         self.critic_optimizer = self.make_optimizer(
             critic, "the critics' loss", name="critic_optimizer", rate=CRITIC_RATE
         )
