@@ -34,11 +34,11 @@ PEER_SHORTENING = 6
 
 
 class Worker(subprocess.Popen[str]):
-    def __init__(self, library: str, python: Path | str, case: str) -> None:
+    def __init__(self, library: str, python: Path | str, case: str, root: Path = ROOT) -> None:
         started = time.perf_counter()
         command = [str(python), "-m", "benchmarks.speed_worker", library, case]
         super().__init__(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=ROOT
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=root
         )
         self.library = library
         self.version = self._reply()["version"]

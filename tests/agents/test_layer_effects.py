@@ -118,6 +118,18 @@ def test_they_count_in_a_compiled_recurrent_update_and_in_a_users_algorithm():
     np.testing.assert_allclose(torsos_of(agent)[0].inner.kernel, expected, rtol=1e-5)
 
 
+def test_they_count_where_an_algorithm_calls_the_model_only_inside_a_loop():
+    class Looping(tfrl.A2C):
+        def update(self, batch, knobs, seed):
+            with tf.GradientTape() as tape:
+                value = tf.function(lambda: self.evaluate(batch).value)()
+                return {"grad_norm": self.optimizer.minimize(tape, 0 * value[0, 0], knobs)}
+
+    settings = fitting("a2c", _ONE_STEP) | {"normalize_observations": False, "run_eagerly": True}
+    agent = Looping(CHOICE, torso=lambda: Sidelined(Penalized()), shared_torso=True, **settings)
+    assert update(agent)["layer_loss"] == pytest.approx(plain_step(STATES)[1], rel=1e-5)
+
+
 @pytest.mark.parametrize("algorithm", ["trpo", "sac", "bc"])
 def test_a_weight_that_only_an_added_loss_uses_is_trained(algorithm):
     class Auxiliary(layers.Layer):

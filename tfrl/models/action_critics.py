@@ -57,7 +57,8 @@ class ActionCriticModel(ActorCriticModel):
         return tf.stack([tf.reshape(tf.cast(value, tf.float32), [-1]) for value in values])
 
     def run_all_layers(self, observation: Any, training: bool) -> Any:
-        action = self.example_batch(leaves_of(observation)[0].shape[0]).action
+        layout = self.spaces.action_layout
+        action = layout.unflatten(layout.zeros(leaves_of(observation)[0].shape[0]))
         return self(observation, training=training), self.q_values(observation, action, training)
 
 
