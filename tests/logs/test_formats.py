@@ -178,6 +178,20 @@ def test_a_total_is_no_action_unless_it_is_declared_one(tmp_path):
     path = saved(tmp_path, "action,age,reward\na,30,5\nb,40,10\nTotal,,15\n")
     assert (read_log(path).schema.action_names, len(read_log(path))) == (("a", "b"), 2)
     assert read_log(path, columns="categorical=action").num_actions == 3
+    assert read_log(pd.read_csv(path)).schema.action_names == ("a", "b")
+
+
+@pytest.mark.parametrize("rest", ["Average,,7.5\n", "a,20,1\nTotal,,1\n", "a,20,1\n"])
+def test_a_total_above_the_last_row_is_a_question(tmp_path, rest):
+    path = saved(tmp_path, f"action,age,reward\na,30,5\nb,40,10\nTotal,,15\n{rest}")
+    with pytest.raises(UsageError, match="row 4 may be a row of totals.*categorical=action"):
+        read_log(path)
+    assert "Total" in read_log(path, columns="categorical=action").schema.action_names
+
+
+def test_an_action_called_sum_whose_rows_are_like_others_needs_no_argument(tmp_path):
+    path = saved(tmp_path, "action,age,reward\nmax,,5\nsum,,1\nmin,40,2\nmax,20,1\n")
+    assert read_log(path).schema.action_names == ("max", "min", "sum")
 
 
 @pytest.mark.parametrize("text", ["Nice, cheap,\nfast", "a\nb, c, d", "[[1,2],\n[3,4]]"])

@@ -16,10 +16,10 @@ from tfrl.logs import limits, values
 from tfrl.logs.columns import Roles, has_role, is_known_name, is_label, matches
 from tfrl.logs.identifiers import may_be_rounded, may_be_versions, zero_padded
 from tfrl.logs.schema import MISSING_WORDS
-from tfrl.logs.table import Table, is_text, to_mask
+from tfrl.logs.table import Table, is_blank, is_text, to_mask
 
 _BLANKS = " \t\xa0\ufeff"
-_TOTAL = re.compile(r"(?i)(grand |sub ?)?totals?:?|sum:?")
+_TOTAL = r"(?i)^\s*((grand |sub ?)?totals?|sum):?\s*$"
 _DECIMAL_COMMA = r"^\s*([-+−]?\d*),(\d+(?:[eE][-+]?\d+)?)\s*$"  # noqa: RUF001
 _THOUSANDS = r"^\s*[-+]?[1-9]\d{0,2}%s\d{3}\s*$"
 
@@ -81,6 +81,30 @@ def read_csv(source: str, read: Callable[[], bytes], spec: Roles) -> Table:
 
 
 def without_total(table: Table, spec: Roles) -> Table:
+    """Drops a last row of totals. Asks about others that leave a cell empty as no step does."""
+    table = _without_last_total(table, spec)
+    for name, cells in zip(table.rows.column_names, table.rows.columns, strict=True):
+        if not is_text(cells.type) or matches(name, spec.get("categorical", ())):
+            continue
+        if not (called := to_mask(pc.match_substring_regex(cells, _TOTAL))).any():
+            continue
+        # Rows such as an average may follow the last total.
+        steps = ~called & (np.arange(len(table)) < np.flatnonzero(called)[-1])
+        for empty in map(is_blank, table.rows.columns):
+            if steps.any() and empty[called].all() and not empty[steps].any():
+                raise _total_or_step(table, int(called.argmax()), name)
+    return table
+
+
+def _total_or_step(table: Table, row: int, name: str) -> UsageError:
+    return UsageError(
+        f"{table.locate(row)} may be a row of totals, or a step whose {name} is "
+        f"{_text(table.rows[name][row])!r}. Remove the row, or keep it by adding "
+        f"categorical={name} to columns."
+    )
+
+
+def _without_last_total(table: Table, spec: Roles) -> Table:
     """Drops a last row that is called a total and holds a sum. Asks if only one of these holds."""
     if len(table) < 2:
         return table
@@ -94,18 +118,14 @@ def without_total(table: Table, spec: Roles) -> Table:
         and not matches(name, spec.get("categorical", ()))
         and pc.index(table.rows[name], table.rows[name][-1]).as_py() == len(table) - 1
     }
-    called = [name for name, text in words.items() if _TOTAL.fullmatch(text)]
+    called = [name for name, text in words.items() if re.match(_TOTAL, text)]
     if not called and not (words and "" in last.values()):
         return table
     summed = [name for name in last if _ends_in_sum(table, name, terms=0 if called else 3)]
     if called and summed:
         return table.without(np.arange(len(table)) == len(table) - 1, "row of totals")
     if called or summed:
-        name = (called or [*words])[0]
-        raise UsageError(
-            f"{table.locate(len(table) - 1)} may be a row of totals, or a step whose {name} is "
-            f"{words[name]!r}. Remove the row, or keep it by adding categorical={name} to columns."
-        )
+        raise _total_or_step(table, len(table) - 1, (called or [*words])[0])
     return table
 
 

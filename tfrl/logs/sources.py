@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet
 from pyarrow import fs
 
@@ -26,7 +25,7 @@ from tfrl.logs.log import listed
 from tfrl.logs.native import with_own_episodes
 from tfrl.logs.schema import plain_name
 from tfrl.logs.streams import opened, read_text
-from tfrl.logs.table import Table, is_text, join_tables, to_mask
+from tfrl.logs.table import Table, is_blank, join_tables
 
 _PART = re.compile(r"^part|(?i:\.(csv|tsv|(nd|ds)?json|jsonl|parquet|pq|arrows?|feather))(\.|$)")
 _JSON_BELOW_A_COMMENT = re.compile(rb'(?:(?:#|//|/\*|```).*\n\s*+)++(?:\[\s*)?\{\s*"')
@@ -55,7 +54,9 @@ def load_table(
     table = _without_blank_rows(dataclasses.replace(table, rows=arrays.without_views(rows)))
     if not len(table):
         raise UsageError(f"{table.source} has no rows of data.")
-    return layouts.one_step_a_row(table)
+    # A data frame keeps the totals of the sheet that it was loaded from.
+    is_frame = hasattr(source, "columns")
+    return layouts.one_step_a_row(without_total(table, spec) if is_frame else table)
 
 
 def _read_parts(path: Path, spec: Roles, encoding: str | None) -> Table:
@@ -148,8 +149,6 @@ def _read_arrow(source: str, stream: Any, start: bytes) -> Table:
 def _without_blank_rows(table: Table) -> Table:
     blank = np.ones(len(table), bool)
     for cells in table.rows.columns:
-        if is_text(cells.type) and blank.any():
-            blank &= to_mask(pc.equal(pc.utf8_trim_whitespace(cells), ""), null=True)
-        elif blank.any():
-            blank &= to_mask(pc.is_null(cells, nan_is_null=True))
+        if blank.any():
+            blank &= is_blank(cells)
     return table.without(blank, "blank rows")

@@ -113,6 +113,12 @@ def to_mask(cells: Any, *, null: bool = False) -> np.ndarray:
     return np.asarray(pc.fill_null(cells, null))
 
 
+def is_blank(cells: pa.ChunkedArray) -> np.ndarray:
+    if is_text(cells.type):
+        return to_mask(pc.equal(pc.utf8_trim_whitespace(cells), ""), null=True)
+    return to_mask(pc.is_null(cells, nan_is_null=True))
+
+
 def join_columns(columns: Sequence[Column]) -> Column:
     """One column after another, in a type that holds them all. Values that clash become text."""
     locate, parts = _joined_locator(columns), [column.cells for column in columns]
