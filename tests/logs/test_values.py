@@ -202,6 +202,7 @@ def test_actions_that_only_trailing_zeros_tell_apart_are_names(tmp_path, kind):
     [
         ["[promo] spring", "[promo] fall", "plain"],
         ["[2024] sale", "{name} says", "[other]"],
+        ["[promo, new] spring", "[men's] shoes", "plain"],
         ["May", "Sat", "March 2025"],
         ["1.2.3", "10.11.12", "2.0.1"],
     ],
@@ -209,6 +210,12 @@ def test_actions_that_only_trailing_zeros_tell_apart_are_names(tmp_path, kind):
 def test_text_that_resembles_lists_or_dates_is_a_category(texts):
     log = read_log({"x": texts, "action": [0] * 3, "reward": [0] * 3}, columns="categorical=x")
     assert sorted(log.schema.features[0].categories) == sorted(texts)
+
+
+@pytest.mark.parametrize("text", ["1;2;3", "1/2/3"])
+def test_a_few_short_numbers_are_not_left_out_as_a_date(text):
+    log = read_log({"x": [text], "day": ["3/4/25"], "action": [0], "reward": [0]})
+    assert [feature.name for feature in log.schema.features] == ["x"]
 
 
 def test_a_vector_that_printing_shortened_is_refused():

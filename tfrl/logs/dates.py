@@ -14,7 +14,8 @@ from tfrl.logs.table import Column, is_text, to_mask
 _PAST_THE_HOUR = r":(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?"
 # Two small numbers and then a year, as in 03/04/2025, but not the end of 2025/03/04 10:00.
 _DAY_AND_MONTH = re.compile(r"(?<![\d:])(\d\d?)[-/._ ]+(\d\d?)[-/._ ]+(\d\d|\d{4})(?![\d:])")
-_NUMBER_OR_VERSION = re.compile(r"[-+]?\d*[.,]?\d*|(\d{1,3}[-. ])+\d{1,3}")
+# Short numbers make a date only as 3/4/25 does. The parser takes 1.2.3 and 4,5,6 for dates too.
+_NOT_A_DATE = re.compile(r"[-+]?\d*[.,]?\d*|(?!\d\d?/\d\d?/\d\d$)(\d{1,3}[^\w:]+)+\d{1,3}")
 # What a text leaves out is taken from a default, so a whole date reads the same with both.
 _DEFAULTS = (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 3))
 _SAMPLE_ROWS = 200
@@ -66,7 +67,7 @@ def _has_day_first(column: Column, texts: list[str], index: np.ndarray) -> bool:
 
 def _parse(text: str, *, day_first: bool) -> datetime.datetime | None:
     """The time, if `text` has a year, a month and a day. Numbers and versions are no dates."""
-    if len(text) > 80 or _NUMBER_OR_VERSION.fullmatch(text.strip()):
+    if len(text) > 80 or _NOT_A_DATE.fullmatch(text.strip()):
         return None
     # Logs mean by GMT+1 an hour east, and the parser would take it for an hour west.
     text = re.sub(r"(?:GMT|UTC)(?=[-+])", "", text)

@@ -18,7 +18,7 @@ _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 # Also numbers with units, signs or separators that are not read: they must not become categories.
 _MEANT_AS_NUMBER = r"^[-+($€£'\s]*[.,]?\d[\d.,'\s\x{a0}\x{202f}]*(e[-+]?\d+)?[-%)$€£\s\x{a0}]*$"
 # Text that begins with a tag in brackets, such as "[2024] spring", or is one word in brackets.
-_TAGGED = r"""^[\[{]([^\[\]{}"',]*[\]}]\s*\S|\pL[\pL\d _-]*[\]}]$)"""
+_TAGGED = r"""^[\[{](([^\[\]{}"',]*|\pL[^\[\]{}"]*)[\]}]\s*\S|\pL[\pL\d _-]*[\]}]$)"""
 _ONE_KEYWORD = r"(?i)^\[((true|false|null|none|nan|inf)\s*)+\]$"
 _SAMPLE_ROWS = 200
 # NumPy, PyTorch, JAX and TensorFlow: np.float32(0.5), tensor([1., 2.], device='cuda:0').
