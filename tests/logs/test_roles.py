@@ -62,6 +62,12 @@ def test_columns_that_only_begin_with_state_are_a_question():
         read_log(table | {"action": [0, 1], "reward": [0, 1]})
 
 
+@pytest.mark.parametrize("other", ["context", "item_id"])
+def test_a_known_name_that_got_no_role_may_be_a_feature_beside_state(other):
+    with pytest.raises(UsageError, match=f"state=state,{other} for the second"):
+        read_log({"state": ["CA"], other: ["web"], "action": [0], "reward": [0]})
+
+
 @pytest.mark.parametrize(
     "state",
     [

@@ -8,7 +8,15 @@ import pyarrow.compute as pc
 
 from tfrl.errors import UsageError
 from tfrl.logs import values
-from tfrl.logs.columns import MASKS, NATIVE_HEADER, Roles, assign_roles, is_known_name, is_row_index
+from tfrl.logs.columns import (
+    MASKS,
+    NATIVE_HEADER,
+    Roles,
+    assign_roles,
+    has_role,
+    is_known_name,
+    is_row_index,
+)
 from tfrl.logs.dates import holds_dates
 from tfrl.logs.log import listed
 from tfrl.logs.schema import plain_name
@@ -114,7 +122,9 @@ def _check_state(table: Table, roles: Roles) -> None:
     others = [
         name
         for name in unused_columns(table, roles)
-        if not (is_row_index(name) or is_known_name(name) or holds_dates(table.column(name)))
+        if not (is_row_index(name) or holds_dates(table.column(name)))
+        # A second `context`, or an `item_id` beside the action, may be a feature too.
+        and (not is_known_name(name) or has_role(name, "state", {}) or has_role(name, "action", {}))
         and table.rows[name].null_count < len(table)
     ]
     indices = [int(found[1]) for found in map(_INDEX.search, state) if found]
