@@ -10,6 +10,8 @@ from gymnasium import spaces as gym
 
 import tfrl
 from tfrl.logs.decision_files import DecisionWriter
+from tfrl.logs.demonstrations import learnable_steps
+from tfrl.logs.description import arguments_like
 from tfrl.spaces.description import Spaces
 
 STATE = gym.Box(-np.inf, np.inf, (1,))
@@ -172,3 +174,13 @@ def test_one_long_list_of_candidates_does_not_fill_the_memory(tmp_path, count):
     assert read.action_table[read.action[2499:2502], 0].tolist() == [3, count + 1, 3]
     assert read.propensity[2499:2502].tolist() == [0.5, 1, 0.5]
     assert (read.offered(read.state_index[2499:2502]) >= 0).sum(axis=1).tolist() == [2, 1, 2]
+
+
+def test_served_actions_stay_in_units_for_a_policy_whose_own_log_was_normalized(tmp_path):
+    spaces, stored = Spaces(STATE, gym.Box(-2, 2, (1,))), {"action_scale": "normalized"}
+    decide(DecisionWriter(tmp_path), [0.0], spaces=spaces, action=[1.0])
+    rows = [{"x": 0.0, "action": [0.5], "reward": 0}]
+    for source in (tmp_path, rows):
+        log = tfrl.read_log(source, **arguments_like(stored))
+        # A torque of 1, in the policy's scale.
+        assert learnable_steps(log, spaces).action.tolist() == [[0.5]]

@@ -14,11 +14,19 @@ SCALES = ("units", "normalized")
 _ROUNDING = 0.01
 
 
+class StoredScale(str):
+    """The scale of a policy's own log. It does not hold for a log that knows its own."""
+
+
 def with_action_scale(log: Log, scale: str | None) -> Log:
     """`log` with the user's `action_scale` in its reading."""
     if scale not in (None, *SCALES):
         raise UsageError(f"action_scale must be 'units' or 'normalized', got {scale!r}.")
-    return dataclasses.replace(log, reading=log.reading | {"action_scale": scale}) if scale else log
+    # The logs that tfrl writes, as it serves or evaluates, are in the units of their space.
+    knows_own = log.schema.spaces or log.reading.keys() & {"served", "action_scale"}
+    if not scale or (isinstance(scale, StoredScale) and knows_own):
+        return log
+    return dataclasses.replace(log, reading=log.reading | {"action_scale": str(scale)})
 
 
 def is_normalized(log: Log) -> bool:

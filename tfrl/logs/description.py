@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tfrl.logs.action_scale import StoredScale
 from tfrl.logs.columns import ColumnSpec, StoredRoles, parse_spec
 from tfrl.spaces.description import Spaces
 
@@ -33,8 +34,9 @@ def arguments_like(
 ) -> dict[str, Any]:
     """As `reading_arguments`, from a `Log.reading` or from the arguments that a run stored."""
     arguments = {name: reading[name] for name in _ARGUMENTS if reading.get(name) is not None}
-    if "time_limit" in arguments:
-        arguments["time_limit"] = StoredLimit(arguments["time_limit"])
+    for name, stored in (("time_limit", StoredLimit), ("action_scale", StoredScale)):
+        if name in arguments:
+            arguments[name] = stored(arguments[name])
     arguments |= {name: value for name, value in given.items() if value is not None}
     roles = StoredRoles(parse_spec(reading.get("columns")), parse_spec(columns))
     return {"columns": roles if reading else columns, **arguments}
