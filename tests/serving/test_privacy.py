@@ -60,3 +60,20 @@ def test_an_export_matches_names_that_it_does_not_hold(model, tmp_path, format):
     # The next policy learns from the text that was sent.
     sent = {row["email"] for row in ROWS}
     assert set(tfrl.read_log(tmp_path / "log").schema.features[0].categories) == sent
+
+
+def test_the_log_gets_a_categorys_text_and_never_its_digest(tmp_path):
+    stock = [{"seller": email} for email in EMAILS[:40]]
+    rows = [
+        {"hour": index, "candidates": stock[: index + 2], "action": 0, "reward": 0}
+        for index in range(39)
+    ]
+    model = logged.Offers(spaces_for(tfrl.read_log(rows), parametric=False))
+    path = tfrl.export(model, tmp_path / "export", format="litert")
+    servable = Servable(path, DecisionWriter(tmp_path / "log"))
+    with pytest.raises(tfrl.UsageError, match="needs the text of 'seller'"):
+        servable.predict("serving_default", [{"hour": 1}])
+    lists = stock[5:8], stock[8:9]
+    servable.predict("serving_default", [{"hour": 1, "candidates": own} for own in lists])
+    (seller,) = tfrl.read_log(tmp_path / "log").schema.action_features
+    assert set(seller.categories) == set(EMAILS[5:9])

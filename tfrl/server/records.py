@@ -75,12 +75,13 @@ def _offer(
         )
     if features and (candidates <= MISSING / 2).all(axis=-1).any():
         raise UsageError("A candidate has none of its features, so the log cannot hold it.")
-    lists = _rows(candidates, features, name, texts)
     if mask is None:
-        return {CANDIDATES: lists}
-    ends = (slots - mask[:, ::-1].argmax(axis=1)).tolist()
+        return {CANDIDATES: _rows(candidates, features, name, texts)}
+    ends = slots - mask[:, ::-1].argmax(axis=1)
+    is_padding = np.arange(slots) >= ends[:, None]
+    lists = _rows(np.where(is_padding[..., None], MISSING, candidates), features, name, texts)
     return {
-        key: [row[:end] for row, end in zip(column, ends, strict=True)]
+        key: [row[:end] for row, end in zip(column, ends.tolist(), strict=True)]
         for key, column in ((CANDIDATES, lists), (MASK, mask.tolist()))
     }
 
@@ -107,11 +108,24 @@ def _rows(matrix: np.ndarray, features: tuple[Feature, ...], name: str, texts: T
     if not features:
         return list(values.tolist())
     for index, feature in enumerate(features):
-        if (categories := feature.categories) is not None:
+        if feature.categories is not None:
             for place, code in np.ndenumerate(values[..., index]):
                 if code is not None:
-                    text = categories[int(code)] if 0 <= code < len(categories) else _OTHER
-                    values[(*place, index)] = texts.get((name, (*place, index)), text)
+                    text = texts.get((name, (*place, index)))
+                    values[(*place, index)] = text or _category(feature, int(code))
     keys = [feature.name for feature in features]
     rows = [dict(zip(keys, row, strict=True)) for row in values.reshape(-1, len(keys)).tolist()]
     return list(np.array(rows, object).reshape(matrix.shape[:-1]).tolist())
+
+
+def _category(feature: Feature, code: int) -> str:
+    """The text for a code. A digest will not do: each export has others, and no client sends it."""
+    categories = feature.categories or ()
+    if not 0 <= code < len(categories):
+        return _OTHER
+    if feature.salt:
+        raise UsageError(
+            f"The log needs the text of {feature.name!r}, and this export holds only digests of "
+            f"it. Send it as text by its name, in {CANDIDATES} if it describes an action."
+        )
+    return categories[code]
