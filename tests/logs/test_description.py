@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from tfrl import UsageError, read_log
-from tfrl.logs.description import reading_arguments
+from tfrl.logs.read import arguments_like
 from tfrl.logs.rows import RowEncoder
 from tfrl.logs.spaces import spaces_for
 from tfrl.logs.view import LogView
@@ -42,28 +42,40 @@ def spaces():
 
 
 def test_the_next_log_is_read_as_the_first_was(spaces, caplog):
-    log = read_log(VISITS.iloc[:, ::-1].assign(new=1), **reading_arguments(spaces))
+    log = read_log(VISITS.iloc[:, ::-1].assign(new=1), **arguments_like(spaces.features["reading"]))
     assert [feature.name for feature in log.schema.features] == ["country", "zip", "age", "member"]
     assert (log.lengths.tolist(), log.truncated.sum()) == ([2, 2], 2)
     assert log.schema.features[1].categories == ("7", "A1", "a1")
     assert (
-        read_log(VISITS.drop(columns="order_value"), **reading_arguments(spaces)).num_episodes == 2
+        read_log(
+            VISITS.drop(columns="order_value"), **arguments_like(spaces.features["reading"])
+        ).num_episodes
+        == 2
     )
     assert not caplog.records
 
 
 def test_given_arguments_win_and_another_structure_is_a_warning(spaces, caplog):
-    arguments = reading_arguments(spaces, columns="reward=order_value,ignore=age", time_limit=0)
+    arguments = arguments_like(
+        spaces.features["reading"], columns="reward=order_value,ignore=age", time_limit=0
+    )
     log = read_log(VISITS, **arguments)
     assert (log.returns.tolist(), log.terminated.sum(), log.states.shape[1]) == ([5, 9], 2, 3)
-    assert read_log(VISITS.drop(columns="user"), **reading_arguments(spaces)).num_episodes == 4
+    assert (
+        read_log(
+            VISITS.drop(columns="user"), **arguments_like(spaces.features["reading"])
+        ).num_episodes
+        == 4
+    )
     assert "lacks the column user, which held the episode" in caplog.text
     with pytest.raises(UsageError, match="no column 'gain'"):
-        read_log(VISITS, **reading_arguments(spaces, columns="reward=gain"))
+        read_log(VISITS, **arguments_like(spaces.features["reading"], columns="reward=gain"))
 
 
 def test_a_stored_time_limit_yields_to_longer_episodes(spaces, caplog):
-    assert read_log(VISITS.assign(user=1), **reading_arguments(spaces)).lengths.tolist() == [4]
+    assert read_log(
+        VISITS.assign(user=1), **arguments_like(spaces.features["reading"])
+    ).lengths.tolist() == [4]
     assert "more than the time limit of 2 in the policy's own log" in caplog.text
 
 
@@ -86,7 +98,7 @@ def test_declared_categories_keep_their_case_in_requests_and_later_logs():
         [1, 0],
         [1, 0],
     ]
-    later = read_log(VISITS, **reading_arguments(spaces))
+    later = read_log(VISITS, **arguments_like(spaces.features["reading"]))
     assert LogView(later, spaces).state(later.observation)["observation"][0, 1] == -1
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tfrl import UsageError, read_log
 from tfrl.formats.logs import upgrade_datasets
-from tfrl.logs.description import arguments_like
+from tfrl.logs.read import arguments_like
 
 LOOKALIKES = ["T", "t", "state", "State", "state_tax", "state_2023", "obs_count", "context", "obs"]
 ORDINARY = ["age", "income", "humidity", "status", "observer", "total", "reward_points", "steps"]

@@ -7,8 +7,8 @@ from gymnasium import spaces as gym
 import tfrl
 from tfrl.estimators.agent_policy import ModelPolicy
 from tfrl.logs.demonstrations import learnable_steps
-from tfrl.logs.description import arguments_like
 from tfrl.logs.native import Header, write_log
+from tfrl.logs.read import arguments_like
 from tfrl.logs.rows import RowEncoder
 from tfrl.logs.spaces import spaces_for
 from tfrl.logs.view import LogView

@@ -11,7 +11,7 @@ from gymnasium import spaces as gym
 import tfrl
 from tfrl.logs.decision_files import DecisionWriter
 from tfrl.logs.demonstrations import learnable_steps
-from tfrl.logs.description import arguments_like
+from tfrl.logs.read import arguments_like
 from tfrl.spaces.description import Spaces
 
 STATE = gym.Box(-np.inf, np.inf, (1,))

@@ -19,7 +19,7 @@ import tfrl
 from tests.serving import logged, policies
 from tests.serving.servers import serving
 from tfrl.logs.decision_files import DecisionWriter
-from tfrl.logs.description import reading_arguments
+from tfrl.logs.read import arguments_like
 from tfrl.logs.spaces import spaces_for
 from tfrl.server.servable import Servable
 from tfrl.server.watcher import Watcher
@@ -231,7 +231,7 @@ def test_a_policy_that_learned_from_served_decisions_takes_the_same_requests(tmp
     servable.predict("sample", copy.deepcopy(requests))
 
     caplog.clear()
-    second = policy_of(tmp_path / "log", **reading_arguments(first.spaces))
+    second = policy_of(tmp_path / "log", **arguments_like(first.spaces.features["reading"]))
     assert not caplog.records
     features = tfrl.Policy.load(export(second)).manifest["features"]
     assert [x["categories"] for x in features] == [["10", "20"], ["BR", "US"]]

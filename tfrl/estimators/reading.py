@@ -7,8 +7,8 @@ from typing import Any
 from tfrl.estimators.diagnostics import Doubt
 from tfrl.logs import Log, Schema
 from tfrl.logs.columns import Roles, is_known_name, matches, parse_spec
-from tfrl.logs.description import arguments_like
 from tfrl.logs.log import listed
+from tfrl.logs.read import arguments_like
 from tfrl.logs.schema import plain_name
 from tfrl.origins import origin_of
 from tfrl.spaces.description import Spaces

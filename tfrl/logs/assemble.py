@@ -85,7 +85,7 @@ def assemble(
     states = _read_states(table, roles, categorical, header)
 
     links = Joiner(table, roles, states.matrix, actions, reward).join(time_limit)
-    row = links.row
+    row, mask_names = links.row, _mask_names(roles, masks)
     possible, slot, offer_notes = settle_offers(actions, links, len(states.matrix))
     is_file = isinstance(action_features, str | os.PathLike)
     items_file = os.path.abspath(os.path.expanduser(action_features)) if is_file else None
@@ -133,7 +133,7 @@ def assemble(
             "time_limit": None if links.time_limit is None else int(links.time_limit),
             "action_features": items_file,
             "encoding": encoding,
-            **({"mask_in_state": _mask_names(roles, masks)} if _mask_names(roles, masks) else {}),
+            **({"mask_in_state": mask_names} if mask_names else {}),
             **({"layout": table.layout} if table.layout else {}),
             **({"served": table.served} if table.served else {}),
         },

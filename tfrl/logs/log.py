@@ -1,6 +1,7 @@
 """A log as arrays of transitions, and the report of what was inferred while reading it."""
 
 import dataclasses
+import hashlib
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -191,6 +192,16 @@ class Log:
         if self.possible is not None:
             text += f", up to {(self.possible != NO_ACTION).sum(axis=1).max()} on offer at a time"
         return text
+
+
+def fingerprint(log: Log) -> str:
+    """A digest of the log's content, by which a resumed run knows that it is unchanged."""
+    digest = hashlib.sha256(repr(log.schema.action_names).encode())
+    steps = (log.state_index, log.next_state_index, log.action, log.reward, log.terminated)
+    for array in (log.states.astype(np.float32, copy=False), *steps, log.possible):
+        if array is not None:
+            digest.update(np.ascontiguousarray(array).ravel().view(np.uint8).data)
+    return digest.hexdigest()
 
 
 def listed(items: Sequence[object], *, most: int = 8) -> str:

@@ -10,20 +10,12 @@ import numpy as np
 
 from tfrl.errors import UsageError
 from tfrl.logs.log import NO_ACTION, Log, listed
-from tfrl.logs.schema import (
-    OTHER_CATEGORY,
-    Feature,
-    Schema,
-    plain_name,
-    plain_text,
-)
+from tfrl.logs.schema import OTHER_CATEGORY, Feature, Schema, plain_name, plain_text
 from tfrl.logs.spaces import schema_for
 from tfrl.spaces.description import Spaces
-from tfrl.spaces.features import (
-    MISSING,
-    candidates_leaf,
-    logged_leaves,
-)
+from tfrl.spaces.features import MISSING, candidates_leaf, logged_leaves
+
+_log = logging.getLogger("tfrl")
 
 
 def matched_actions(log: Log, schema: Schema) -> np.ndarray | None:
@@ -115,10 +107,8 @@ def fitting_part(log: Log, spaces: Spaces) -> Log:
     """
     schema, usable = wanted_schema(log, spaces), np.ones(len(log.states), bool)
     if "preprocessing" not in (spaces.features or {}):
-        states = FeatureMatching(log.source, log.schema.features, schema.features, np.nan)(
-            log.states
-        )
-        usable = ~np.isnan(states).any(axis=1)
+        match = FeatureMatching(log.source, log.schema.features, schema.features, np.nan)
+        usable = ~np.isnan(match(log.states)).any(axis=1)
     kept = usable[log.state_index] & usable[log.next_state_index]
     if spaces.is_discrete and not (log.continuous or candidates_leaf(spaces)):
         known = action_numbers(log, spaces, schema)[0] != NO_ACTION
@@ -128,14 +118,11 @@ def fitting_part(log: Log, spaces: Spaces) -> Log:
         kept &= log.terminated | (log.possible[log.next_state_index] != NO_ACTION).any(axis=1)
     if not kept.any():
         raise UsageError(f"No row of {log.source} has the features and actions of the run's log.")
-    if not kept.all():
-        message = (
-            "Dropped %s of the %s transitions in %s: their action, or a missing value, is new."
-        )
-        logging.getLogger("tfrl").warning(
-            message, f"{(~kept).sum():,}", f"{len(log):,}", log.source
-        )
-    return log if kept.all() else log.keeping(kept)
+    if kept.all():
+        return log
+    counts = f"{(~kept).sum():,} of the {len(log):,} transitions in {log.source}"
+    _log.warning("Dropped %s: their action, or a missing value, is new.", counts)
+    return log.keeping(kept)
 
 
 def _with_actions(log: Log, known: np.ndarray) -> Log:

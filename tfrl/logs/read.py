@@ -1,13 +1,20 @@
-"""`read_log`. It imports pyarrow only when it is called."""
+"""`read_log`, and its arguments for a later log. It imports pyarrow only when it is called."""
 
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 from tfrl.errors import UsageError, import_extra
-from tfrl.logs.action_scale import with_action_scale
+from tfrl.logs.action_scale import StoredScale, with_action_scale
 from tfrl.logs.archives import is_archive, read_archive
 from tfrl.logs.columns import ColumnSpec, StoredRoles, parse_spec
 from tfrl.logs.log import Log
+
+_ARGUMENTS = ("time_limit", "action_features", "encoding", "action_scale")
+
+
+class StoredLimit(int):
+    """The time limit in a policy's own log. It does not bind a log whose episodes are longer."""
 
 
 def read_log(
@@ -75,3 +82,20 @@ def read_log(
         missing_reward=missing_reward,
     )
     return with_action_scale(log, action_scale)
+
+
+def arguments_like(
+    reading: Mapping[str, Any], *, columns: ColumnSpec = None, **given: Any
+) -> dict[str, Any]:
+    """The arguments of `read_log` that read another log as a policy's own was read.
+
+    `reading` is a `Log.reading`, or the arguments that a run stored. `columns` replaces the stored
+    roles that it names, and any other `given` argument that is not `None` replaces the stored one.
+    """
+    arguments = {name: reading[name] for name in _ARGUMENTS if reading.get(name) is not None}
+    for name, stored in (("time_limit", StoredLimit), ("action_scale", StoredScale)):
+        if name in arguments:
+            arguments[name] = stored(arguments[name])
+    arguments |= {name: value for name, value in given.items() if value is not None}
+    roles = StoredRoles(parse_spec(reading.get("columns")), parse_spec(columns))
+    return {"columns": roles if reading else columns, **arguments}

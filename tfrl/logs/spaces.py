@@ -21,9 +21,8 @@ def spaces_for(log: Log, *, parametric: bool, known: Spaces | None = None) -> Sp
     """Spaces that fit `log`: an environment's, those in the log's header, or inferred ones.
 
     `Spaces.features` holds the log's `schema`, its `reading` and any `action_parts`.
-    Where standardising is not enough
-    it holds the state's `preprocessing`; and where actions have features, their
-    `action_preprocessing` and, if they are always the same, their `action_table`.
+    Where standardising is not enough it holds the state's `preprocessing`; and where actions have
+    features, their `action_preprocessing` and, if they are always the same, their `action_table`.
     """
     precise = set(known.precise if known else ())
     known = known or recorded_spaces(log)

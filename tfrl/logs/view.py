@@ -11,19 +11,12 @@ from tfrl.logs.keys import key_order
 from tfrl.logs.log import NO_ACTION, Log, listed
 from tfrl.logs.matching import FeatureMatching, action_numbers, matched_actions, wanted_schema
 from tfrl.logs.rows import split_state
-from tfrl.logs.schema import (
-    plain_name,
-)
+from tfrl.logs.schema import plain_name
 from tfrl.logs.spaces import recorded_spaces
 from tfrl.spaces.actions import to_policy_scale
 from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
-from tfrl.spaces.features import (
-    MISSING,
-    candidates_leaf,
-    state_columns,
-    state_leaves,
-)
+from tfrl.spaces.features import MISSING, candidates_leaf, state_columns, state_leaves
 
 
 class LogView:

@@ -11,7 +11,7 @@ from tfrl.envs.make import evaluation_envs, is_built, make_env
 from tfrl.envs.vector import Envs
 from tfrl.errors import UsageError
 from tfrl.logs.demonstrations import learnable_steps
-from tfrl.logs.fingerprint import fingerprint
+from tfrl.logs.log import fingerprint
 from tfrl.replay.prefill import PrefilledSource
 from tfrl.runs.learned_rows import remember_rows
 from tfrl.runs.tasks.base import Judge, Task

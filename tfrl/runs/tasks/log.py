@@ -17,7 +17,7 @@ from tfrl.estimators.result import OpeResult
 from tfrl.estimators.suspects import find_leaks, suspect_warnings
 from tfrl.estimators.unseen import judge_unseen
 from tfrl.logs import Log
-from tfrl.logs.fingerprint import fingerprint
+from tfrl.logs.log import fingerprint
 from tfrl.logs.matching import fitting_part
 from tfrl.logs.spaces import in_listed_order, recorded_spaces, spaces_for
 from tfrl.runs.learned_rows import remember_rows

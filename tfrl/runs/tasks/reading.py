@@ -15,7 +15,7 @@ from tfrl.logs.action_scale import with_action_scale
 from tfrl.logs.archives import is_archive
 from tfrl.logs.columns import Roles, parse_spec
 from tfrl.logs.demonstrations import has_actions, read_demonstrations
-from tfrl.logs.description import arguments_like
+from tfrl.logs.read import arguments_like
 from tfrl.runs.directory import RunDirectory
 from tfrl.spaces.description import Spaces
 
