@@ -36,6 +36,12 @@ class GivenActions:
         if not self._gaussians:
             self._bounds |= dict.fromkeys(scales, (np.float32(-1.001), np.float32(1.001)))
         self._judged_excess = -np.inf
+        # The usual action: one Box whose bounds are all plus and minus this number.
+        self._limit: float | None = None
+        if scales and not self._layout.is_nested:
+            ((low, high),) = self._bounds.values()
+            if len(limits := np.unique([-low, high])) == 1:
+                self._limit = float(limits[0])
 
     def __call__(self, batch: Batch, seed: Any) -> Batch:
         if not self._bounds:
@@ -56,6 +62,8 @@ class GivenActions:
 
     def _excess(self, batch: Batch) -> dict[str, float]:
         """How far each leaf's actions reach beyond its bounds; negative if all lie within."""
+        if self._limit is not None and type(batch.action) is np.ndarray:
+            return {self._layout.names[0]: np.abs(batch.action).max() - self._limit}
         parts = self._layout.by_name(batch.action)
         try:
             return {

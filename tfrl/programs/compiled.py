@@ -170,7 +170,10 @@ class CompiledUpdate:
         numbers = [*knobs.values(), *divmod(seed[0], _DIGIT), *divmod(seed[1], _DIGIT)]
         packed = np.concatenate([*small, numbers], axis=None, dtype=np.float32, casting="unsafe")
         own = [arrays[index].astype(dtype, copy=False) for index, dtype in self._unpacked]
-        if not all(np.isfinite(x).all() for x in (packed, *own) if x.dtype.kind == "f"):
+        is_finite = np.isfinite(packed).all()
+        for array in own:
+            is_finite = is_finite and (array.dtype.kind != "f" or np.isfinite(array).all())
+        if not is_finite:
             fields = batch.fields().items()
             bad = [k for k, v in fields if not all(np.isfinite(a).all() for a in leaves_of(v))]
             where = ", ".join(bad) or "a number beyond float32"

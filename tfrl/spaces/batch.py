@@ -74,7 +74,7 @@ class Batch:
         for _, value in sorted(vars(self).items()):
             if type(value) is np.ndarray:
                 found.append(value)
-            elif value is not None:
+            elif value is not None and (type(value) is not dict or value):
                 found += leaves_of(value)
         return found
 

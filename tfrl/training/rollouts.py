@@ -153,8 +153,10 @@ class Rollouts:
         mask, next_mask = (inputs[leaves], results[leaves]) if spaces.masked else (None, None)
         check_steps(spaces, [results[:leaves], inputs[:leaves]], reward, mask, self.steps)
         check_items(spaces, inputs[:leaves], mask, valid)
-        info = dict(zip(arrays.info, results[first_info:], strict=False))
-        check_info(info, self.steps)
+        info: dict[str, np.ndarray] = {}
+        if arrays.info:
+            info = dict(zip(arrays.info, results[first_info:], strict=False))
+            check_info(info, self.steps)
 
         finished: list[Any] = self._counter.count(reward, terminated | truncated, valid)
         # Both are in the order of time, and then of the environments.
