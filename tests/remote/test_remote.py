@@ -71,6 +71,26 @@ def test_a_saved_policy_acts_with_the_weights_that_it_is_given():
         np.testing.assert_allclose(output, expected[name], atol=1e-6)
 
 
+def test_workers_follow_a_variable_outside_the_model():
+    gain = tf.Variable(1.0)
+
+    class Scaled(keras.Layer):
+        def call(self, x):
+            return (x + 1) * gain
+
+    actor = sampling_actor(tfrl.A2C(tfrl.make_env(Counter).spaces, torso=Scaled), 1)
+    assert actor.program is None
+    runtime = SavedRuntime(save_policy(actor))
+    inputs = [np.full_like(array, 0.5) for array in actor._example]
+    seen = []
+    for value in (1, 50, 1):
+        gain.assign(value)
+        runtime.set_weights(actor.weights())
+        seen.append(runtime(inputs)[-1])
+        np.testing.assert_allclose(seen[-1], actor.act(inputs)[-1], atol=1e-6)
+    assert abs(seen[1] - seen[0]) > 1e-3
+
+
 def test_a_policy_that_calls_python_is_refused():
     class Outside(keras.Layer):
         def call(self, x):

@@ -231,7 +231,7 @@ class Agent(Generic[ConfigT, ModelT]):
     ) -> tuple[list[keras.Variable], list[keras.Variable]]:
         """The trainable weights behind `outputs(training)` and its layers' losses; the others."""
         trainable, effects = self.model.trainable_variables, self.optimization.effects
-        used, _ = dependencies(
+        used, *_ = dependencies(
             lambda: (outputs(True), effects.losses_of(lambda: outputs(True))), trainable
         )
         ids = set(map(id, used))
@@ -435,7 +435,7 @@ class Agent(Generic[ConfigT, ModelT]):
             self.num_envs = None
             raise
         inputs = self.model.example_inputs(1, masked=False, sample=False)
-        _, convolves = dependencies(
+        *_, convolves = dependencies(
             lambda: self.model.serve(map_structure(tf.constant, inputs), True), []
         )
         # XLA's convolutions are many times slower than TensorFlow's own inside a loop on a CPU.

@@ -31,7 +31,7 @@ class AuxiliaryLosses:
             )
         self.weights: list[keras.Variable] = []
         if self._names:
-            self.weights, _ = dependencies(self._losses_leaving_weights, model.trainable_variables)
+            self.weights = dependencies(self._losses_leaving_weights, model.trainable_variables)[0]
             # The sum of each loss over an update, and then how many terms each sum has.
             self._sums = tf.Variable(tf.zeros(len(self._names) + 1), trainable=False)
 

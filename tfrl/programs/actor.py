@@ -40,6 +40,7 @@ class FastActor:
         act: The call, from a list of arrays to a list of arrays. `build` sets it and the next two.
         backend: "litert", "tf.function" or "eager". It is chosen by size, never by timing.
         program: What LiteRT runs, if it does.
+        outside: The variables that acting reads and that the network does not own.
     """
 
     def __init__(
@@ -61,7 +62,7 @@ class FastActor:
             tables: Its embedding tables, which are copied at each sync but never multiplied.
         """
         self._network, batch = layers[0], len(self._example[0])
-        self._variables, convolves = dependencies(
+        self._variables, self.outside, convolves = dependencies(
             lambda: self._function(*map(tf.constant, self._example)), self._network.variables
         )
         # Such a network draws numbers while it acts, which weights passed as inputs would repeat.
@@ -69,6 +70,7 @@ class FastActor:
         # With oneDNN, TensorFlow's convolutions on a single image can take fifty times as long.
         self._prefers_xla = convolves and batch == 1 and all(x.supports_jit for x in layers)
         self._handles = [(v.value.handle, v.value.dtype) for v in self._variables]
+        self._handles += [(variable.handle, variable.dtype) for variable in self.outside]
         vars(self).pop("_traced", None)
         self.program: LiteProgram | None = None
         self._runtime: LiteRuntime | None = None
@@ -103,13 +105,13 @@ class FastActor:
             self._runtime.set_weights(self.weights() if values is None else values)
 
     def weights(self) -> list[np.ndarray]:
-        """The live values of the weights that acting needs."""
+        """The live values of the weights that acting needs, and then of the `outside` variables."""
         # The bare operation costs a third of `numpy()`, and less than any traced function.
         read = tf.raw_ops.ReadVariableOp
         return [read(resource=handle, dtype=dtype).numpy() for handle, dtype in self._handles]
 
     def stateless(self, transposed: frozenset[int] = frozenset()) -> Any:
-        """A `tf.function` of the inputs and then the `weights`, of which some are `transposed`."""
+        """A `tf.function` of the inputs and then the network's weights, some `transposed`."""
         if self._draws:
             raise UsageError(
                 "A layer of the model draws random numbers while it acts, and workers would repeat "

@@ -39,8 +39,8 @@ def added_losses(
 
 def dependencies(
     function: Callable[[], Any], variables: Sequence[keras.Variable]
-) -> tuple[list[keras.Variable], bool]:
-    """The `variables` that the outputs of `function` depend on, and whether it convolves."""
+) -> tuple[list[keras.Variable], list[tf.Variable], bool]:
+    """Which of `variables` and which others the outputs depend on, and whether it convolves."""
     traced = tf.function(function, autograph=False).get_concrete_function()
     reached, pending = set(), [tensor.op for tensor in traced.outputs]
     while pending:
@@ -50,7 +50,9 @@ def dependencies(
             pending.extend(tensor.op for tensor in operation.inputs)
     handles = {id(outer) for outer, inner in traced.graph.captures if inner.op in reached}
     convolves = any(node.op.startswith(("Conv", "DepthwiseConv")) for node in _nodes(traced))
-    return [variable for variable in variables if id(variable.value.handle) in handles], convolves
+    own = [variable for variable in variables if id(variable.value.handle) in handles]
+    handles -= {id(variable.value.handle) for variable in own}
+    return own, [other for other in traced.variables if id(other.handle) in handles], convolves
 
 
 def is_used(tensor: tf.Tensor) -> bool:

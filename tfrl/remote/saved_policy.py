@@ -26,6 +26,7 @@ def save_policy(actor: Actor) -> dict[str, bytes]:
         )
     # The graph also reads weights that no action depends on, such as the critic's.
     module.unused = list(traced.variables)
+    module.outside = list(actor.outside)
     module.tables = lookup_tables(actor.model)
     with tempfile.TemporaryDirectory() as folder:
         with silenced():
@@ -46,9 +47,16 @@ class SavedRuntime:
         (traced,) = self._module.act.concrete_functions
         self._types = [spec.dtype for spec in traced.structured_input_signature[0]]
         self._weights: list[tf.Tensor] = []
+        self._outside_values = [variable.numpy() for variable in self._module.outside]
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
-        self._weights = [tf.constant(weight) for weight in weights]
+        count = len(weights) - len(self._outside_values)
+        self._weights = [tf.constant(weight) for weight in weights[:count]]
+        for index, value in enumerate(weights[count:]):
+            # Only a new value, as acting itself may move a variable, such as a generator's state.
+            if not np.array_equal(value, self._outside_values[index]):
+                self._module.outside[index].assign(value)
+                self._outside_values[index] = np.array(value)
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         outputs = self._module.act(*map(tf.constant, inputs, self._types), *self._weights)
