@@ -243,6 +243,56 @@ def test_whatever_is_drawn_comes_back_and_whatever_is_edited_stays(given, stored
         assert others.get_attr("count") == (5,)
 
 
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_stays_beside_a_draw_or_a_count_in_the_same_dict(edit, stored, monkeypatch):
+    class Mixed(Counter):
+        def __init__(self):
+            super().__init__(limit=100)
+            self.task = {"drawn": random.random(), "nested": {"set": EDITS[edit]()}}
+            self.tally = {"steps": 0, "set": EDITS[edit]()}
+
+        def step(self, action):
+            self.tally["steps"] += 1
+            return super().step(action)
+
+    envs = tfrl.make_env(Mixed)
+    play(envs, 5)
+    monkeypatch.setitem(CONFIG, "target", 1)
+    others, wanted = tfrl.make_env(Mixed), EDITS[edit]()
+    assert others.load_state_dict(stored(envs)) is None
+    task = {"drawn": envs.get_attr("task")[0]["drawn"], "nested": {"set": wanted}}
+    np.testing.assert_equal(others.get_attr("task"), (task,))
+    np.testing.assert_equal(others.get_attr("tally"), ({"steps": 5, "set": wanted},))
+
+
+def test_what_an_earlier_episode_left_in_a_dict_is_no_edit(stored, caplog):
+    class Scored(Paying):
+        def reset(self, **options):
+            self.tally = {"steps": 0}
+            return super().reset(**options)
+
+    first, second = Scored(), Scored()
+    first.tally, second.tally = {"steps": 3}, {"steps": 8}
+    assert tfrl.make_env(second).load_state_dict(stored(tfrl.make_env(first))) is None
+    assert second.tally == {"steps": 0} and not caplog.text
+
+
+def test_a_value_set_over_a_draw_is_named_on_an_instance_and_kept_in_a_function(stored, caplog):
+    def by_hand():
+        env = Targeted()
+        env.first = 7
+        return env
+
+    state = stored(tfrl.make_env(Targeted))
+    tfrl.make_env(Targeted).load_state_dict(state)
+    assert not caplog.text
+    tfrl.make_env(by_hand()).load_state_dict(state)
+    assert "draws env.first" in caplog.text and "set it in a function" in caplog.text
+    others = tfrl.make_env(by_hand)
+    others.load_state_dict(state)
+    assert others.get_attr("first") == (7,)
+
+
 def test_a_drawn_value_that_is_fixed_two_resumes_later_is_an_edit(stored, monkeypatch):
     first, second = tfrl.make_env(Targeted), tfrl.make_env(Targeted)
     second.load_state_dict(stored(first))

@@ -13,6 +13,7 @@ from tfrl.envs.state.parts import (
     SCALARS,
     Kind,
     find_parts,
+    item_names,
     kind_of,
     read_attributes,
     read_part,
@@ -64,7 +65,7 @@ def read_contents(parts: Mapping[str, Any], *, finite_only: bool = False) -> Con
 def unpack_into(
     parts: Mapping[str, Any], stored: Mapping[str, Any], keep: Collection[str] = ()
 ) -> None:
-    """Writes what `pack` gave into `parts`, except for the attributes to `keep` as they are."""
+    """Writes what `pack` gave into `parts`, except for the attributes and items to `keep`."""
     targets = dict(parts)
     contents: Contents = copy.deepcopy(stored["values"])
     if stored["pickle"] is not None:
@@ -76,7 +77,11 @@ def unpack_into(
     for path in sorted(contents, key=lambda path: kind_of(targets.get(path)) is Kind.OWN_STATE):
         content = {k: v for k, v in contents[path].items() if _joined(path, k) not in keep}
         if content and path in targets and not path.startswith(inside_kept):
-            write_part(targets[path], content)
+            part = targets[path]
+            kept = {key: part[key] for name, key in item_names(path, part).items() if name in keep}
+            write_part(part, content)
+            for key, value in kept.items():
+                part[key] = value
 
 
 def pack_unpickled(env: Any) -> dict[str, Any]:

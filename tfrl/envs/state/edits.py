@@ -18,6 +18,7 @@ from tfrl.envs.state.parts import (
     SCALARS,
     Kind,
     find_parts,
+    item_names,
     kind_of,
     layers_of,
     package_of,
@@ -52,9 +53,15 @@ class Draws:
                 self._builds.append(self._build())
             except Exception as error:
                 raise _question(names, describe_error(error)) from None
-            if unmade := [name for name in names if name not in self._builds[0]]:
+            # The keys of a dict may be drawn too, so a new one need not have the same items.
+            if unmade := [x for x in names if x not in self._builds[0] and not x.endswith("]")]:
                 raise _question(unmade, "a new one lacks that attribute")
         return list(filter(self._varies, names))
+
+    @property
+    def sees_all_changes(self) -> bool:
+        """False for an instance, on which a value may have been set by hand over a drawn one."""
+        return self._make is not None
 
     def _varies(self, name: str) -> bool:
         return len({build.get(name) for build in self._builds}) > 1
@@ -64,7 +71,7 @@ class Draws:
         # A function may return the same instance every time.
         if layers_of(built)[-1] is layers_of(self._env)[-1]:
             built = _built_like(self._env)
-        found = fingerprints(find_parts(built))
+        found = settings_of(find_parts(built))
         built.close()
         return found
 
@@ -74,6 +81,16 @@ def fingerprints(parts: Mapping[str, Any]) -> dict[str, str]:
     # An environment with its own `state_dict` has said what its state is.
     stored = {path: part for path, part in parts.items() if kind_of(part) is not Kind.OWN_STATE}
     return {f"{path}.{name}": text for (path, name), text in field_fingerprints(stored).items()}
+
+
+def settings_of(parts: Mapping[str, Any]) -> dict[str, str]:
+    """`fingerprints`, and those of each dict's items: one may be drawn and another edited."""
+    found = fingerprints(parts)
+    for path, part in parts.items():
+        for name, key in item_names(path, part).items():
+            if (text := _text(part[key])) is not None:
+                found[name] = _checksum(text)
+    return found
 
 
 def field_fingerprints(parts: Mapping[str, Any]) -> dict[tuple[str, str], str]:

@@ -49,7 +49,7 @@ class StateKeeper:
     def __init__(self, env: Any, draws: edits.Draws, *, leads: bool = True) -> None:
         self._env, self._draws, self._leads = env, draws, leads
         self._parts = find_parts(env)
-        self._settings = edits.fingerprints(self._parts)
+        self._settings = edits.settings_of(self._parts)
         self._has_own_state = kind_of(self._parts["env"]) is Kind.OWN_STATE
         self._recorded: list[dict[str, Any]] = []
         self._records = leads and not self._has_own_state
@@ -134,7 +134,10 @@ class StateKeeper:
         return all(step.get(name, found) == found for name, found in _checksums(outcome).items())
 
     def _unchanged_settings(self) -> dict[str, str]:
-        now = edits.fingerprints(self._parts)
+        # The items of a dict that the environment has replaced never change, yet are no settings.
+        held = set(map(id, find_parts(self._env).values()))
+        parts = {k: v for k, v in self._parts.items() if id(v) in held or not isinstance(v, dict)}
+        now = edits.settings_of(parts)
         return {name: value for name, value in self._settings.items() if now.get(name) == value}
 
     def _edited_settings(self, state: Mapping[str, Any]) -> list[str]:
@@ -149,7 +152,13 @@ class StateKeeper:
             logging.getLogger("tfrl").warning(
                 "The environment differs from the stored one in %s. The run goes on with the "
                 "values handed in.",
-                ", ".join(edited[:5]),
+                _listed(edited),
+            )
+        if drawn and self._leads and not self._draws.sees_all_changes:
+            logging.getLogger("tfrl").warning(
+                "The environment's constructor draws %s, so the run goes on with the stored "
+                "values. To keep one that you set by hand, set it in a function given as env.",
+                _listed(drawn),
             )
         return edited
 
@@ -161,6 +170,12 @@ def unsaved_reason(state: Mapping[str, Any]) -> str | None:
         f"{', '.join(state['unsaved'][:3])} cannot be saved. Give the environment state_dict and "
         "load_state_dict methods"
     )
+
+
+def _listed(names: list[str]) -> str:
+    """The first few, without the items of a dict that is named itself."""
+    inside = tuple(f"{name}[" for name in names)
+    return ", ".join([name for name in names if not name.startswith(inside)][:5])
 
 
 def _checksums(outcome: Any) -> dict[str, int | None]:

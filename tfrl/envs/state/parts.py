@@ -168,12 +168,17 @@ def _children(path: str, value: Any, kind: Kind) -> Iterator[tuple[str, Any]]:
         yield from ((f"{path}.{name}", item) for name, item in read_attributes(value).items())
     if isinstance(value, gymnasium.Wrapper | VectorWrapper):
         yield f"{path}.env", value.env
-    if type(value) in _DICTS and len(value) <= _MAX_ITEMS:
-        keys = [key for key in value if type(key) in SCALARS]
-        yield from ((f"{path}[{key!r}]", value[key]) for key in keys)
+    yield from ((name, value[key]) for name, key in item_names(path, value).items())
     is_sequence = type(value) in (list, tuple)
     if is_sequence and (len(value) <= _MAX_ITEMS or isinstance(value[0], ENVIRONMENTS)):
         yield from ((f"{path}[{index}]", item) for index, item in enumerate(value))
+
+
+def item_names(path: str, value: Any) -> dict[str, Any]:
+    """The keys of a small dict at `path`, by the paths of their items. Anything else has none."""
+    if type(value) not in _DICTS or len(value) > _MAX_ITEMS:
+        return {}
+    return {f"{path}[{key!r}]": key for key in value if type(key) in SCALARS}
 
 
 def read_attributes(value: Any) -> dict[str, Any]:
