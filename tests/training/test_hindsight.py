@@ -99,6 +99,12 @@ class Bonus(Walk):
         return observation, reward + 10 * arrived, arrived, *rest
 
 
+class BonusAndFuel(Bonus):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward - 0.25 * action, *rest
+
+
 class PaidByDistance(Walk):
     def step(self, action):
         observation, _, *rest = super().step(action)
@@ -162,6 +168,7 @@ def test_goals_of_two_types_keep_their_fractions():
         (WithoutRewards, tfrl.UsageError, "needs the environment's compute_reward"),
         (NeedsInfo, tfrl.EnvError, "only the keys in step_info.*KeyError.*cost"),
         (Bonus, tfrl.EnvError, "one was 10, where that gives -?0"),
+        (BonusAndFuel, tfrl.EnvError, r"one was (10|9\.75), where that gives -?0"),
         (PaidByDistance, tfrl.EnvError, "not those of compute_reward"),
         (GoesOn, tfrl.EnvError, "go on after steps for which compute_terminated"),
     ],
@@ -245,6 +252,18 @@ def test_what_does_not_depend_on_the_goal_is_kept_from_the_real_step(kind, fuel,
     ends = (place == goal) | (place == -2) if kind is Parking else batch.terminated & copies.valid
     np.testing.assert_array_equal(copies.terminated[copies.valid], ends[copies.valid])
     assert (place == -2).sum() > 40
+
+
+def test_a_bonus_at_a_place_of_its_own_is_kept():
+    class Coin(Walk):
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            return observation, reward + 3 * (self.place == 2), *rest
+
+    _, copies = collect(Coin, 400)
+    place, goal = (copies.next_observation[key] for key in ("achieved_goal", "desired_goal"))
+    expected = (3 * (place == 2) - 1.0 * (place != goal))[..., 0]
+    np.testing.assert_array_equal(copies.reward[copies.valid], expected[copies.valid])
 
 
 def test_the_goal_functions_get_the_numbers_of_step_info():

@@ -108,13 +108,16 @@ class _Evidence:
 
     A real reward may differ from `compute_reward` by a part that does not depend on the goal. But
     if real rewards only rise, or only fall, with the computed ones or with the distance from the
-    goal, then they have no such part, and the difference may at most be a constant.
+    goal, then they have no such part, and the difference may at most be a constant. Nor
+    is a bonus such a part, if it is paid on the steps nearest to the goal and on no others.
     """
 
     def __init__(self) -> None:
         self._steps = self._unusual_episodes = self._episodes_that_went_on = 0
         self._usual_difference: float | None = None
         self._has_own_part = False
+        self._bonus_steps = self._bonus_episodes = 0
+        self._farthest_bonus, self._nearest_without = -np.inf, np.inf
         # Rows of the real reward, the computed one and the distance.
         self._usual: collections.deque[Any] = collections.deque(maxlen=_REMEMBERED_STEPS)
         self._unusual: collections.deque[Any] = collections.deque(maxlen=_REMEMBERED_STEPS)
@@ -129,6 +132,7 @@ class _Evidence:
                 "hindsight cannot relabel this environment: its episodes go on after steps for "
                 "which compute_terminated is true. Make it agree with step, or leave it out."
             )
+        self._look_for_bonus(rows, needed)
         if self._has_own_part or not len(rows):
             return
         real, computed, _ = rows.T
@@ -141,16 +145,34 @@ class _Evidence:
         if self._unusual_episodes >= needed:
             self._decide()
 
+    def _look_for_bonus(self, rows: np.ndarray, needed: int) -> None:
+        if self._farthest_bonus >= self._nearest_without:
+            return
+        real, computed, distance = rows.T
+        is_bonus = (real > computed) & ~_is_close(real, computed)
+        self._farthest_bonus = distance[is_bonus].max(initial=self._farthest_bonus)
+        self._nearest_without = distance[~is_bonus].min(initial=self._nearest_without)
+        self._bonus_steps += int(is_bonus.sum())
+        self._bonus_episodes += bool(is_bonus.any())
+        # One that most steps get may be a wage, which only a far wall takes away.
+        is_rare = 2 * self._bonus_steps < self._steps
+        is_near = self._farthest_bonus < self._nearest_without
+        if is_bonus.any() and is_rare and is_near and self._bonus_episodes >= needed:
+            raise _incomplete(real[is_bonus][-1], computed[is_bonus][-1])
+
     def _decide(self) -> None:
         real, computed, distance = np.transpose([*self._usual, *self._unusual])
         if _follows(real, computed) or _follows(real, distance):
-            raise EnvError(
-                "hindsight cannot relabel this environment. Its rewards depend on the goals alone, "
-                f"but are not those of compute_reward: one was {real[-1]:g}, where that gives "
-                f"{computed[-1]:g}. Put all that depends on a goal into compute_reward, and let no "
-                "wrapper change goals."
-            )
+            raise _incomplete(real[-1], computed[-1])
         self._has_own_part = True
+
+
+def _incomplete(real: float, computed: float) -> EnvError:
+    return EnvError(
+        "hindsight cannot relabel this environment. Its rewards follow the goals, but are not "
+        f"those of compute_reward: one was {real:g}, where that gives {computed:g}. Put all that "
+        "depends on a goal into compute_reward, and let no wrapper change goals."
+    )
 
 
 def _call_goal_functions(env: Any, calls: Sequence[tuple[Any, ...]]) -> tuple[list[Any], list[Any]]:
