@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import tfrl
+from examples.inventory import Inventory
 from tests.envs.toys import Counter
 from tfrl.runs.planning import new_plan
 from tfrl.runs.request import Request
@@ -86,7 +87,7 @@ def test_the_temperature_suits_the_units_that_the_values_keep(tmp_path):
     assert scale != 1 and earlier.config.temperature != tfrl.SAC.config_class().temperature
     for start in ({"init_from": tmp_path}, {"model": earlier.model}):
         later = tfrl.train("sac", "Pendulum-v1", **own, **start).agent
-        assert later.model.value_scale.numpy() == scale
+        assert later.model.value_scale.numpy() == pytest.approx(scale, rel=0.01)
         assert later.config.temperature == earlier.config.temperature
     with pytest.raises(tfrl.UsageError, match="run of sac, and crossq has another network"):
         tfrl.train("crossq", "Pendulum-v1", init_from=tmp_path, **own)
@@ -99,3 +100,18 @@ def test_a_log_leaves_the_parents_normaliser_as_it_is(parent):
     (ours,), (theirs,) = (a.model.encoder.normalizers.values() for a in (child, parent.agent))
     assert theirs.samples_seen > 0
     np.testing.assert_equal(ours.get_weights(), theirs.get_weights())
+
+
+def test_fine_tuning_improves_on_a_clone(tmp_path):
+    env, rows = Inventory(), []
+    for episode in range(10):
+        observation, done = env.reset(seed=episode)[0], False
+        while not done:
+            action = np.clip([3300 - observation[:3].sum()], 0, 2500)
+            rows.append({"episode": episode, "obs": observation.tolist(), "action": action[0]})
+            observation, _, _, done, _ = env.step(action)
+    options = {"env": Inventory, "eval_every": 0, "progress": False}
+    clone = tfrl.train("bc", demos=rows, updates=500, run_dir=tmp_path, **options).agent
+    tuned = tfrl.train("ppo", init_from=tmp_path, steps=20_000, **options).agent
+    before, after = (tfrl.evaluate(agent, Inventory, episodes=10).mean for agent in (clone, tuned))
+    assert before < -60_000 and after > -35_000

@@ -15,6 +15,7 @@ from tests.envs.toys import Counter
 from tests.training.logs import column
 from tfrl.analysis.runs import find_runs, group_seeds
 from tfrl.cli import compare, evaluate, export, train
+from tfrl.formats import FORMAT_VERSION
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 SMALL = {"steps": 6, "rollout_length": 6, "num_envs": 1, "eval_episodes": 1, "run_eagerly": True}
@@ -56,7 +57,7 @@ def test_a_script_without_a_main_guard_sends_its_own_code_to_seeds_and_trials(tm
     assert column(tmp_path / "seeds" / "seed-4", "metrics", "mark") == [7]
     assert json.loads(Path("best/run.json").read_text())["settings"]["rollout_length"] == 6
     for record in ("seeds/seeds.json", "study/study.json"):
-        assert json.loads(Path(record).read_text())["format_version"] == 2
+        assert json.loads(Path(record).read_text())["format_version"] == FORMAT_VERSION
 
 
 def test_trials_run_on_ray():
@@ -75,6 +76,7 @@ def test_a_study_is_overwritten_whole_and_each_trial_starts_from_the_given_layer
             firsts.append(layer.get_weights())
 
     own = {"space": {"learning_rate": [0.5]}, "study_dir": "a", "overwrite": True, **SMALL}
+    own["normalize_observations"] = False
     for trials in (2, 1):
         study = tfrl.tune("a2c", Counter, trials=trials, torso=layer, callbacks=First(), **own)
         assert len(study.trials) == trials

@@ -22,6 +22,7 @@ SPACES = tfrl.Spaces(spaces.Discrete(50_000), spaces.Discrete(2), encode="embed"
 def test_stepping_by_rows_equals_keras_on_the_whole_table(name, options, reference):
     settings = {"optimizer": name, "optimizer_kwargs": options, "max_grad_norm": 0.5}
     agent = tfrl.PPO(SPACES, hidden=(), **settings)
+    agent.prepare(1)
     (embedding,) = agent.model.embeddings
     optimizer = agent.make_optimizer([embedding.table, agent.model.critic.bias], "the loss")
     whole = keras.Variable(embedding.table.numpy())

@@ -159,7 +159,7 @@ def test_exploring_never_points_at_padding_nor_past_a_mask():
 
 def test_a_q_target_never_comes_from_padding_and_is_finite_for_an_empty_set():
     own = tfrl.Spaces(spaces.Sequence(JOB), spaces.Discrete(4), encode="pointer")
-    agent = tfrl.DQN(own, buffer_size=256, **TINY)
+    agent = tfrl.DQN(own, buffer_size=256, normalize_observations=False, **TINY)
     # Padding has no features, and real items score far below it.
     agent.model.q_head.score.kernel.assign(-np.ones((64, 1)))
     agent.prepare(1)

@@ -85,6 +85,7 @@ def test_cloning_stops_when_it_overfits_and_ppo_starts_from_it(tmp_path):
     assert run.agent.updates == run.trainer.best_step + 3 * 20 < 2000
 
     frozen = {"learning_rate": 0, "num_envs": 1, "rollout_length": 8, "epochs": 1, "preset": "none"}
+    frozen["normalize_observations"] = False
     ppo = tfrl.train(
         "ppo", "CartPole-v1", steps=8, init_from=tmp_path / "bc", progress=False, **frozen
     )

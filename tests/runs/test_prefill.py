@@ -42,7 +42,7 @@ def test_a_minibatch_holds_its_share_of_logged_steps_in_the_policys_scale(log):
     due = run.agent.source.minibatches(batch, run.agent.schedules(20, 40))
     seen = set()
     for seed in range(4):
-        drawn = due.draw(tf.constant([0, seed], tf.int64))
+        drawn = due.draw(tf.constant([0, seed], tf.int64)).transitions()
         rows = np.column_stack([drawn.observation, drawn.action, drawn.reward, drawn.discount])
         assert not rows[6:, [0, 2, 3]].any()
         seen |= set(map(tuple, rows[:6].tolist()))

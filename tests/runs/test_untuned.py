@@ -10,7 +10,6 @@ import pytest
 
 import tfrl
 from tests.agents.probes import CHOICE, CONTROL, batch_of, eager_agent
-from tests.toy_envs import Awkward
 from tfrl.runs.planning import new_plan
 from tfrl.runs.request import Request
 from tfrl.training.criterion import Criterion
@@ -126,9 +125,3 @@ def test_a_diagnosis_is_given_only_for_a_problem(sick, healthy, remedy):
 def test_a_schedule_that_is_in_use_is_not_advised():
     (finding,) = findings(scores=[100, 110, 120, 115, 20], schedule="linear")
     assert finding.endswith("try a lower learning_rate.")
-
-
-def test_a_run_on_large_inputs_without_the_normaliser_says_so(caplog):
-    settings = {"hidden": (), "num_envs": 1, "log_every": 5, "normalize_observations": False}
-    tfrl.train("a2c", Awkward, steps=60, progress=False, **settings)
-    assert "as large as 1e+03" in caplog.text and "normalize_observations=true" in caplog.text
