@@ -53,12 +53,13 @@ def parse_lines(name: str, text: bytes, locate: Locator, load: Any = json.loads)
     parts: list[Table] = []
     keys: set[bytes] = set()
     schema, count = pa.schema([]), 0
-    for block in _blocks(text):
+    for view in _blocks(text):
 
         def locate_here(index: int, start: int = count) -> str:
             return locate(start + index)
 
-        if (rows := _parse(block, schema)) is None:
+        if (rows := _parse(view, schema)) is None:
+            block = bytes(view)
             keys.update(_KEY.findall(block))
             limits.check_size(name, features=len(keys), rows=count + block.count(b"\n"))
             limits.check_json(block, locate_here)
@@ -66,9 +67,9 @@ def parse_lines(name: str, text: bytes, locate: Locator, load: Any = json.loads)
             head, rows = _parse(first, None), _parse(block, None)
             rows = concat([head[:0], rows]) if head and rows else rows
         if rows is not None and (exact := exact_schema(rows)) != rows.schema:
-            rows = _parse(block, exact)
+            rows = _parse(view, exact)
         if rows is None:
-            rows = to_table(list(load_lines(block, locate_here, load)), locate_here)
+            rows = to_table(list(load_lines(bytes(view), locate_here, load)), locate_here)
         with contextlib.suppress(pa.ArrowException):
             schema = pa.unify_schemas([schema, rows.schema], promote_options="permissive")
         count += len(rows)
@@ -100,16 +101,16 @@ def load_cell(line: bytes) -> Any:
     return ast.literal_eval(re.sub(r"(?<=[\[,\s:])(nan|NULL)\b", "None", text))
 
 
-def _blocks(text: bytes) -> Iterator[bytes]:
+def _blocks(text: bytes) -> Iterator[memoryview]:
     """Whole lines: few at first, since new keys are checked slowly; then many, for threads."""
     start, size = 0, _FIRST_BLOCK
     while end := text.find(b"\n{", start + size) + 1:
-        yield text[start:end]
+        yield memoryview(text)[start:end]
         start, size = end, min(4 * size, _MAX_BLOCK)
-    yield text[start:]
+    yield memoryview(text)[start:]
 
 
-def _parse(text: bytes, schema: pa.Schema | None) -> pa.Table | None:
+def _parse(text: bytes | memoryview, schema: pa.Schema | None) -> pa.Table | None:
     options = pyarrow.json.ParseOptions(
         explicit_schema=schema, unexpected_field_behavior="infer" if schema is None else "error"
     )
