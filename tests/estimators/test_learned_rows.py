@@ -120,3 +120,37 @@ def test_an_episode_with_one_learned_row_is_left_out_whole():
     table = decisions(np.random.default_rng(0), 900, numbers=3).assign(episode=np.arange(900) // 3)
     result = verdict(table[:301], table)
     assert result.episodes == 300 - 101 and "learned from 101 episodes" in result.warnings[0]
+
+
+def held_out_repeats(table):
+    """The `id` of each held-out row that is taken for a copy, and of each that truly is one."""
+    log = tfrl.read_log(table, columns="step_info=id")
+    is_learned = np.isin(log.state_index, log.split(0.2)[0].state_index)
+    found = LearnedRows.of(log, spaces_for(log, parametric=False)).repeats(log.episode, is_learned)
+    ids = pd.Series(log.info["id"])
+    copied = ids.isin(ids[is_learned]) | ids.duplicated()
+    return list(ids[found & ~is_learned]), list(ids[copied & ~is_learned])
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("length", [1, 7])
+@pytest.mark.parametrize("numbers, segments", [(3, 1), (0, 5), (0, 900)])
+def test_copies_within_a_log_are_found_and_nothing_else(seed, length, numbers, segments):
+    rng = np.random.default_rng(seed)
+    table = decisions(rng, 2100, numbers, segments).assign(id=range(2100))
+    table = table.assign(reward=1.0 * (table.reward > 1), terminated=(table.id + 1) % length == 0)
+    assert held_out_repeats(table) == ([], [])
+    for dumps in ([table, table], [table[:1400], table[700:], table[1050:]]):
+        joined = pd.concat(dumps)
+        joined = joined.sample(frac=1, random_state=0) if numbers and length == 1 else joined
+        found, expected = held_out_repeats(joined)
+        # A stretch may go on by chance for a row or two.
+        assert expected and set(expected) <= set(found) and len(found) <= len(expected) + 2
+
+
+def test_episodes_that_share_a_start_or_an_end_are_no_copies():
+    table = decisions(np.random.default_rng(0), 800, 2).assign(id=range(800))
+    step = table.id % 100
+    table.loc[(step < 2) | (step > 30), ["x0", "x1", "action", "reward"]] = [0.0, 0.0, "a", 0.0]
+    table.loc[step > 30, "x0"] = step
+    assert held_out_repeats(table.assign(terminated=step == 99)) == ([], [])

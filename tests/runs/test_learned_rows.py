@@ -115,3 +115,12 @@ def test_a_run_of_an_earlier_release_needs_its_log(version):
     assert "may have learned" in tfrl.ope(log, agent, **QUICK).reason
     reason = tfrl.ope(log, agent, learned_from=log, **QUICK).reason
     assert "every episode" in reason and "may have learned" not in reason
+
+
+def test_a_run_s_own_verdict_counts_no_copy_of_a_row_that_it_learned_from():
+    rows = noise(300, 0)
+    data = pd.concat([rows[:200], rows[100:]])
+    run = tfrl.train("cql", data=data, updates=1, held_out=0.5, **TINY | {"eval_every": 1})
+    training, held_out = (set(x.observation[:, 0]) for x in tfrl.read_log(data).split(0.5, seed=0))
+    assert run.judgement.episodes == len(held_out - training) < len(held_out)
+    assert any("copies of others" in warning for warning in run.judgement.warnings)

@@ -25,6 +25,8 @@ _PARTS = ((0, 8), (0, 4), (4, 8))
 _GRID_WIDTHS = 4.0 ** np.arange(-11, 0)
 _GRID_SHIFTS = 12
 _MAX_CHANCE = 0.05
+# What occurs more often in one log is a common state, such as a fixed start.
+_MAX_COPIES = 10
 _CELLS_AT_ONCE = 2_000_000
 
 
@@ -76,6 +78,28 @@ class LearnedRows:
         while (more := self._with_same_state(other.sketch[~found], other.action[~found])).any():
             found[~found] = more
         return found
+
+    def repeats(self, episode: np.ndarray, learned: np.ndarray) -> np.ndarray:
+        """Which of these rows repeat a `learned [N]` one of them, or an earlier episode's, `[N]`.
+
+        `copies` cannot tell, as it relies on rows that occur once.
+        """
+        origin = self._origins()
+        is_later = episode[origin] != episode
+        # Episodes may share a beginning or an end by chance, so one of the two must repeat whole.
+        is_whole = ~np.isin(episode, episode[~np.isin(origin, origin[is_later])])
+        is_copied = np.isin(origin, origin[is_whole]) & (np.bincount(origin)[origin] <= _MAX_COPIES)
+        return is_copied & (is_later | np.isin(origin, origin[learned]))
+
+    def _origins(self) -> np.ndarray:
+        """The first row that each row is a copy of, or else itself, `[N]`."""
+        rows = _mixed(self._cells()) + self.reward.view(np.uint32)
+        first = _first_equal(_grid_keys(self.sketch, _GRID_WIDTHS[0]))
+        recurring, differing = first[first != np.arange(len(first))], first[rows != rows[first]]
+        # States that recur by chance do so with other actions or rewards.
+        if len(np.unique(differing)) <= _MAX_CHANCE * len(np.unique(recurring)):
+            return first
+        return _origins_by_stretch(rows)
 
     def optimism(self, other: Self, episode: np.ndarray, judged: np.ndarray) -> float:
         """By how many standard errors unrecognised copies could inflate a gain on `other[judged]`.
@@ -149,6 +173,31 @@ def _in_same_stretch(learned: np.ndarray, actions: np.ndarray) -> np.ndarray:
         length *= 2
     starts = _find(new, old, _occurring_once(old)[0]) >= 0
     return np.cumsum(np.pad(starts, (0, length)) * 1 - np.pad(starts, (length, 0)))[:-1] > 0
+
+
+def _origins_by_stretch(keys: np.ndarray) -> np.ndarray:
+    """Where each of `keys [N]` first occurred within a stretch that is too long for chance.
+
+    That is four times the length beyond which longer stretches are hardly more varied.
+    """
+    rows, length, varieties = np.arange(len(keys)), 1, [len(np.unique(keys))]
+    while len(varieties) < 3 or varieties[-3] < 0.9 * varieties[-2]:
+        if len(keys) <= length:
+            return rows
+        keys, length = _mixed(_mixed(keys[:-length]) + keys[length:]), 2 * length
+        varieties.append(len(np.unique(keys)))
+    shift = np.pad(rows[: len(keys)] - _first_equal(keys), (0, length - 1))
+    start = np.maximum.accumulate(np.where(shift > 0, rows, 0))
+    origin = rows - shift[start] * (rows - start < length)
+    while (origin != origin[origin]).any():
+        origin = origin[origin]
+    return origin  # type: ignore[no-any-return]
+
+
+def _first_equal(keys: np.ndarray) -> np.ndarray:
+    """The position at which each of `keys` first occurs."""
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return first[inverse]
 
 
 def _share_of_copies(old: np.ndarray, new: np.ndarray, possible: np.ndarray) -> float:

@@ -58,7 +58,7 @@ def judge_unseen(
     log: Log,
     learned: Sequence[tuple[LearnedLog, Spaces]],
     *,
-    among: Log | None = None,
+    held_out: tuple[Log, Spaces] | None = None,
     doubts: Sequence[Doubt] = (),
     fresh: bool = False,
 ) -> OpeResult:
@@ -66,16 +66,23 @@ def judge_unseen(
 
     Args:
         learned: Each log, with the spaces of the model that learned from it.
-        among: A selection from `log`. Only its episodes are judged.
+        held_out: A selection from `log`, and the spaces of a model that learned from the rest.
+            Only its episodes are judged, less those that `log` holds twice.
         doubts: Those that the caller has already.
         fresh: The user says that the log is newer, so only a proven copy is left out.
     """
     pairs = [(x.rows, LearnedRows.of(log, spaces, x.rows)) for x, spaces in learned if x.rows]
     doubts = [*doubts, _UNKNOWN_ROWS] if len(pairs) < len(learned) and not fresh else [*doubts]
-    episode, unseen, among = log.episode, np.ones(len(log), bool), among or log
+    episode, unseen, among = log.episode, np.ones(len(log), bool), held_out[0] if held_out else log
     for old, new in pairs:
         unseen &= ~np.isin(episode, episode[old.copies(new)])
-    judged = unseen & np.isin(log.state_index, among.state_index)
+    judged = np.isin(log.state_index, among.state_index)
+    if held_out:
+        repeats = LearnedRows.of(log, held_out[1]).repeats(episode, learned=~judged)
+        if count := len(np.unique(episode[repeats & judged])):
+            doubts.append(Doubt(f"{count:,} held-out episodes are copies of others in the log."))
+        judged &= ~np.isin(episode, episode[repeats])
+    judged &= unseen
     if not judged.any():
         result = judge(among, doubts=[*doubts, _NOTHING_LEFT])
         return dataclasses.replace(result, gain=Estimate(math.nan, math.nan, math.nan))

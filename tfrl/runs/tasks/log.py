@@ -97,7 +97,7 @@ class LogTask(Task):
         policy = ModelPolicy(learner.model, self._log)
         judge = functools.partial(estimate, policy=policy, config=config, whole=self._log)
         learned = [(log, learner.spaces) for log in self._earlier_logs]
-        return judge_unseen(judge, self._log, learned, among=self._held_out)
+        return judge_unseen(judge, self._log, learned, held_out=(self._held_out, learner.spaces))
 
     def _judge_played(self, learner: Agent[Any, Any], config: OpeConfig) -> OpeResult:
         """Plays other episodes than those that picked the best policy."""
