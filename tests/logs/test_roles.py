@@ -1,5 +1,6 @@
 """A column gets a role from the user or a convention. Two plausible readings are a question."""
 
+import json
 import re
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 from tfrl import UsageError, read_log
 from tfrl.formats.logs import upgrade_datasets
 from tfrl.logs.read import arguments_like
+from tfrl.logs.rows import RowEncoder
+from tfrl.logs.spaces import spaces_for
 
 LOOKALIKES = ["T", "t", "state", "State", "state_tax", "state_2023", "obs_count", "context", "obs"]
 ORDINARY = ["age", "income", "humidity", "status", "observer", "total", "reward_points", "steps"]
@@ -101,3 +104,68 @@ def test_a_stored_run_that_took_a_mask_for_features_keeps_them(stored):
     rows = [{"obs": {"x": 1, "action_mask": [1, 0]}, "action": 0, "reward": 0}]
     log = read_log(rows, **arguments_like(reading))
     assert names(log) == names(read_log(rows, **arguments_like(log.reading))) == features
+
+
+def steps_with_info(key="info", written=dict, state="obs"):
+    """Three steps whose masks allow every logged action under both readings."""
+    masks = [[1, 1, 0], [1, 0, 1], [1, 0, 0]]
+    infos = [written({"prob": 1.0, "action_mask": mask}) for mask in masks]
+    return [
+        {"episode": 0, state: [i], "action": 0, "reward": 1, "truncated": i == 2, key: info}
+        for i, info in enumerate(infos)
+    ]
+
+
+def printed(info):
+    return str(info | {"action_mask": np.array(info["action_mask"], np.int8)})
+
+
+@pytest.mark.parametrize("layout", ["map", "no state", "json", "printed", "flat", "rllib"])
+def test_a_mask_in_the_info_is_a_question(layout, tmp_path):
+    source = {
+        "no state": steps_with_info(state="x"),
+        "json": steps_with_info("infos", json.dumps),
+        "printed": steps_with_info(written=printed),
+        "flat": steps_with_info("info.action_mask", lambda info: info["action_mask"]),
+    }.get(layout, steps_with_info())
+    if layout == "rllib":
+        keys = {"eps_id": "episode", "obs": "obs", "actions": "action", "rewards": "reward"}
+        keys |= {"truncateds": "truncated", "infos": "info"}
+        batch = {name: [row[key] for row in source] for name, key in keys.items()}
+        source = tmp_path / "output.json"
+        source.write_text(json.dumps({"type": "SampleBatch", **batch}))
+    with pytest.raises(UsageError, match="own state, or of the next") as question:
+        read_log(source)
+    own, following, neither = re.findall(r"\w*action_mask=\S*", str(question.value))
+    for columns, expected in [
+        (own, [[0, 1, -1], [0, -1, 2]]),
+        (following, [[0, -1, -1], [0, 1, -1]]),
+    ]:
+        log = read_log(source, columns=columns)
+        for one in (log, read_log(source, **arguments_like(log.reading))):
+            assert one.offered(one.state_index)[:2].tolist() == expected
+            assert len(names(one)) == 1
+    assert read_log(source, columns=neither).possible is None
+
+
+def test_a_mask_in_the_info_is_no_question_where_it_is_settled():
+    rows = steps_with_info()
+    assert read_log(rows, columns="ignore=info").possible is None
+    assert read_log(rows, **arguments_like({"columns": {"state": ["obs"]}})).possible is None
+    in_state = [row | {"obs": {"x": 1, "action_mask": [1, 0, 1]}} for row in rows]
+    assert read_log(in_state).possible[0].tolist() == [0, -1, 2]
+
+
+def test_propensities_give_no_verdict_without_the_first_steps_masks():
+    rows = [row | {"propensity": 0.5} for row in steps_with_info()]
+    assert read_log(rows, columns="action_mask=info.action_mask").no_verdict is None
+    assert "first steps" in read_log(rows, columns="next_action_mask=info.action_mask").no_verdict
+
+
+def test_a_request_may_hold_its_mask_in_the_info_as_the_log_did():
+    rows = steps_with_info()
+    log = read_log(rows, columns="action_mask=info.action_mask")
+    encoder = RowEncoder(spaces_for(log, parametric=False))
+    requests = encoder.split(rows)
+    assert np.array_equal(requests.masks, [row["info"]["action_mask"] for row in rows])
+    assert len(next(iter(encoder(requests.rows).values()))) == 3

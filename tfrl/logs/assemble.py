@@ -23,7 +23,13 @@ from tfrl.logs.items import read_items
 from tfrl.logs.log import NO_ACTION, Log, listed
 from tfrl.logs.native import Header, read_header
 from tfrl.logs.offers import listed_order, settle_offers
-from tfrl.logs.roles import find_roles, unused_columns, with_masks_apart
+from tfrl.logs.roles import (
+    check_info_masks,
+    find_roles,
+    unused_columns,
+    with_info_masks,
+    with_masks_apart,
+)
 from tfrl.logs.schema import Schema
 from tfrl.logs.sources import load_table
 from tfrl.logs.table import Table, join_columns
@@ -33,6 +39,7 @@ _REWARD_WITHOUT_ACTION = (
     "is a reward in a row without an action. Move it to the row of the action that earned it, or "
     "remove it. If a word such as NA names an action, add its column to categorical= in columns"
 )
+_NO_FIRST_OFFER = "the log does not say which actions were possible in the episodes' first steps"
 
 
 def assemble(
@@ -47,6 +54,8 @@ def assemble(
 ) -> Log:
     """Reads `source`. An `optional` role that no column plays gets a `STAND_IN` one of zeros."""
     table = load_table(source, spec, encoding, missing_reward)
+    is_first_log = not isinstance(spec, StoredRoles)
+    table, spec = with_info_masks(table, spec)
     if isinstance(spec, StoredRoles):
         names = table.rows.column_names
         spec = spec.for_table(table.source, names) if table.served is None else spec.given
@@ -62,7 +71,10 @@ def assemble(
     table = values.with_plain_cells(table, [n for n in read if not matches(n, categorical)])
     masks: Roles = {}
     if "action_mask" not in roles | spec and table.served is None:
+        whole = table
         table, masks = with_masks_apart(table, roles)
+        if is_first_log:
+            check_info_masks(whole, spec, roles, masks)
     items = None
     # Candidates that were served came with their features, and without ids.
     has_features = table.served is not None and CANDIDATES in table.rows.column_names
@@ -87,6 +99,9 @@ def assemble(
     links = Joiner(table, roles, states.matrix, actions, reward).join(time_limit)
     row, mask_names = links.row, _mask_names(roles, masks)
     possible, slot, offer_notes = settle_offers(actions, links, len(states.matrix))
+    # A first step is then read as forced, which its propensity contradicts.
+    lacks_first_offers = possible is not None and "possible_actions" not in actions.offers
+    lacks_first_offers &= propensity is not None
     is_file = isinstance(action_features, str | os.PathLike)
     items_file = os.path.abspath(os.path.expanduser(action_features)) if is_file else None
     return Log(
@@ -126,7 +141,7 @@ def assemble(
             *offer_notes,
         ),
         breaks=links.breaks,
-        no_verdict=table.no_verdict,
+        no_verdict=table.no_verdict or (_NO_FIRST_OFFER if lacks_first_offers else None),
         reading={
             "columns": _resolved(roles, spec, categorical),
             "unused": unused,

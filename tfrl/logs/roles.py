@@ -16,13 +16,18 @@ from tfrl.logs.columns import (
     has_role,
     is_known_name,
     is_row_index,
+    matches,
 )
 from tfrl.logs.dates import holds_dates
 from tfrl.logs.log import listed
 from tfrl.logs.schema import plain_name
-from tfrl.logs.table import Table, is_list
+from tfrl.logs.table import Table, is_list, is_text
 
 _INDEX = re.compile(r"(\d+)\W?$")
+_INFO = re.compile(r"(next)?infos?")
+_INFO_MASK = re.compile(r"infos?\W?actionmask")
+# In JSON, or as Python prints a map that holds a list or a NumPy array.
+_MASK_IN_TEXT = r"""["']action_mask["']\s*:\s*(?:array\()?(?P<action_mask>\[[^\]]*\])"""
 
 
 def find_roles(table: Table, spec: Roles) -> Roles:
@@ -71,6 +76,49 @@ def with_masks_apart(table: Table, roles: Roles) -> tuple[Table, Roles]:
                 absent = pc.is_null(cells).combine_chunks()
                 changes[name] = pa.StructArray.from_arrays(parts.values(), [*parts], mask=absent)
     return (table.changed(changes, "Applied the states' action_mask.") if found else table), found
+
+
+def with_info_masks(table: Table, spec: Roles) -> tuple[Table, Roles]:
+    """Makes a column of each `info.action_mask` that `spec` names. That info is then no feature."""
+    named = [name for role in MASKS for name in spec.get(role, ())]
+    for name in table.rows.column_names:
+        inner = f"{name}.action_mask"
+        if inner in named and (mask := _mask_in_info(table, name)) is not None:
+            table = table.changed({inner: mask})
+            if "state" not in spec:
+                spec = spec | {"ignore": (*spec.get("ignore", ()), name)}
+    return table, spec
+
+
+def check_info_masks(table: Table, spec: Roles, roles: Roles, inner: Roles) -> None:
+    """Loops log the info of the step before or of this one, so its mask may be of either state.
+
+    `inner` are the roles that `with_masks_apart` found.
+    """
+    if (spec | roles).keys() & {*MASKS, "possible_actions"}:
+        return
+    settled = [*spec.get("ignore", ()), *spec.get("state", ())]
+    names = [name for name in table.rows.column_names if not matches(name, settled)]
+    found = [f"{name}.action_mask" for name in names if _mask_in_info(table, name) is not None]
+    found = [name for name in names if _INFO_MASK.fullmatch(plain_name(name))] + found
+    if found and {*inner.get("action_mask", ())} <= {*found}:
+        raise UsageError(
+            f"In {table.source}, {found[0]} may be the mask of the row's own state, or of the next "
+            f"one, as env.step returns it. Add action_mask={found[0]} to columns for the first, "
+            f"next_action_mask={found[0]} for the second, or action_mask= with no name for no mask."
+        )
+
+
+def _mask_in_info(table: Table, name: str) -> pa.ChunkedArray | None:
+    if not _INFO.fullmatch(plain_name(name)):
+        return None
+    cells = table.rows[name]
+    if is_text(cells.type):
+        cells = pc.extract_regex(cells, _MASK_IN_TEXT)
+    if not pa.types.is_struct(cells.type) or "action_mask" not in cells.type.names:
+        return None
+    mask = pc.struct_field(cells, "action_mask")
+    return mask if mask.null_count < len(mask) else None
 
 
 def _is_constant(table: Table, names: tuple[str, ...]) -> bool:

@@ -92,6 +92,11 @@ def _steps(batch: dict[str, Any], locate: Locator) -> pa.Table:
             kept[name] = pa.repeat(str(batch[name]), count)
         elif suggests_role(name) and not name.startswith(("state_in", "state_out")):
             raise UsageError(f"{locate(0)}: {name} must be a list of {count}, as rewards is.")
+    # Infos may hold anything, so only their masks are kept.
+    infos = _cells(batch.get("infos")) or ()
+    masks = [info.get("action_mask") if isinstance(info, dict) else None for info in infos]
+    if len(masks) == count and any(masks):
+        kept["infos.action_mask"] = to_arrow(masks, lambda i: f"{locate(i)}, column 'infos'")
     return pa.table(kept)
 
 
