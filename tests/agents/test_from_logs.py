@@ -167,7 +167,9 @@ def test_the_export_ranks_lists_of_any_length_from_raw_features(tmp_path):
 def test_iql_learns_the_expectile_and_the_weighted_policy_of_a_logs_actions(expectile):
     # Half of the actions pay 1, so V is the expectile, and advantages are +-1 deviation.
     log = {"action": [0, 1] * 5, "reward": [0, 1] * 5}
-    model = trained(IQL, log, 400, expectile=expectile, tau=0.2, batch_size=512).model
+    model = trained(
+        IQL, log, 400, expectile=expectile, inverse_temperature=1, tau=0.2, batch_size=512
+    ).model
     assert model.action_value(np.zeros(1))[1] == pytest.approx(expectile, abs=0.02)
     odds = np.exp([-1, 1])
     np.testing.assert_allclose(

@@ -91,7 +91,6 @@ class IQLConfig(OffPolicyConfig):
         0.9
     """
 
-    learning_rate: float = override(AgentConfig, "learning_rate", 1e-3)
     learning_rate_schedule: str = override(AgentConfig, "learning_rate_schedule", "linear")
     hidden: tuple[int, ...] = override(AgentConfig, "hidden", (128, 128))
     tau: float = override(QLearningConfig, "tau", 0.02)
@@ -100,7 +99,7 @@ class IQLConfig(OffPolicyConfig):
         0.7, "Which expectile of Q the value learns: 0.5 is the mean.", above=0, below=1
     )
     inverse_temperature: float = setting(
-        1.0, "How much more the policy copies an action for each deviation of advantage.", minimum=0
+        2.0, "How much more the policy copies an action for each deviation of advantage.", minimum=0
     )
     max_weight: float = setting(100.0, "Limit on an action's weight.", above=0)
 
