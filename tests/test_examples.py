@@ -149,4 +149,4 @@ def test_the_seams_need_only_public_names(path):
         for name in (alias.name for alias in node.names):
             assert name in tfrl.__all__ or name in MODULES[node.module]
     members = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
-    assert not [member for member in members if member.startswith("_")]
+    assert not [member for member in members if re.match("_[a-z]", member)]

@@ -41,9 +41,6 @@ class ActionCriticModel(ActorCriticModel):
         >>> agent = tfrl.IQL(tfrl.make_env("CartPole-v1").spaces, model=Linear)
     """
 
-    def build(self, input_shape: Any) -> None:
-        """Layers build when first called; Keras would warn that `call` never reaches a critic."""
-
     def critics(self, observation: Any, action: tf.Tensor, training: bool) -> Sequence[tf.Tensor]:
         raise UsageError(
             f"{type(self).__name__} must define critics(observation, action, training)."

@@ -101,6 +101,9 @@ class Model(keras.Model):
         outputs = super().__call__(self._call_inputs(observation), *args, **kwargs)
         return tf.nest.map_structure(_in_float32, outputs)
 
+    def build(self, input_shape: Any) -> None:
+        """Layers build when first called. Keras would warn of those that `call` never reaches."""
+
     @property
     def passes(self) -> PassLog:
         """Where an optimiser finds the pass whose layers' losses and statistics it must count."""

@@ -54,9 +54,6 @@ class ContinuousModel(Model):
         self.action_size = spaces.action_size
         self.noise_std = self._add_scalar("noise_std", "zeros")
 
-    def build(self, input_shape: Any) -> None:
-        """Layers build when first called; Keras would warn that `call` never reaches a critic."""
-
     @property
     def noise(self) -> NoiseSpec:
         return NoiseSpec(uniform=self.action_size + 1, normal=self.action_size)
