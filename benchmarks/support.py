@@ -65,7 +65,18 @@ _GAMES: dict[str, tuple[str, dict[str, Any]]] = {
     "`central_critic`": ("parallel_env", {"central_critic": True}),
 }
 Row = dict[str, dict[str, str | None]]
-_LANGUAGE_MODELS = """## Language models
+_FROM_THE_TESTS = """## Your own losses, transforms and `step_info`
+
+These belong to every agent. `tests/agents/test_seams.py` and the examples' tests run the following.
+
+| | Tried with |
+|---|---|
+| [`auxiliary_losses`](extending.md#a-models-own-losses), reading `step_info` | a2c, ppo, trpo, acer, impala, nstep_q, pqn, dqn, td3, sac, crossq, iql, bc; cql from a log |
+| The same without `step_info` | ppo with `central_critic` |
+| [Transforms](extending.md#a-transform) | a2c, ppo, dqn; `gail`'s reward is one |
+| [`step_info`](metrics.md) | Every backend but `graph`, which refuses it; Ray workers, games, hindsight, logs and prefill |
+
+## Language models
 
 `tests/llm` [fine-tunes](language-models.md), resumes and exports GPT-2 and Llama models, and
 `python -m benchmarks.language_models` trains a tiny model of each other family below.
@@ -75,7 +86,7 @@ _LANGUAGE_MODELS = """## Language models
 | `grpo`, `reinforce`, `actor_critic`; a preset, a SavedModel | GPT-2, Llama |
 | Tried with `grpo` only | Gemma, Gemma 3, Gemma 4, Qwen 3, Mistral, BLOOM |
 | Refused: recurrent layers | RWKV-7, Qwen 3.5 |
-"""
+"""  # noqa: E501
 
 
 class RefusedError(Exception):
@@ -154,13 +165,16 @@ class Trials:
         self._train(algorithm, game, action, logged, run_eagerly=True, **given, **settings)
 
     def _verdict(self, algorithm: str, name: str) -> None:
-        is_continuous = "critics" in ALGORITHMS[algorithm].config.fields()
+        is_continuous = "critics" in ALGORITHMS[algorithm].config.fields() and algorithm != "iql"
         env = functools.partial(Probe, action="bounded Box" if is_continuous else "Discrete")
         data = self._log(env, f"verdict {is_continuous}")
         given: dict[str, Any] = {"updates": 2, "eval_every": 2, "hidden": (4,), "progress": False}
         played = env if name == "played" else None
         run = tfrl.train(algorithm, played, data=data, run_eagerly=True, **given)
-        result = tfrl.ope(data, run.agent, baseline=run.agent) if "ope" in name else run.judgement
+        result = run.judgement
+        if "ope" in name:
+            later = self._log(env, f"later {is_continuous}")
+            result = tfrl.ope(later, run.agent, baseline=run.agent, fresh=True)
         if result is None or not np.isfinite(result.gain.value):
             raise AssertionError("There is no gain.")
 
@@ -228,7 +242,8 @@ class Trials:
         if key not in self._logs:
             path = self._folder / f"{len(self._logs)}.parquet"
             policy = tfrl.PPO(tfrl.make_env(env, encode=encode).spaces, hidden=(4,))
-            tfrl.evaluate(policy, env, episodes=10, deterministic=False, log=path)
+            seed = 10 * len(self._logs)
+            tfrl.evaluate(policy, env, episodes=10, seed=seed, deterministic=False, log=path)
             self._logs[key] = path
         return self._logs[key]
 
@@ -256,7 +271,7 @@ def render(rows: dict[str, Row]) -> str:
             ]
             lines.append(f"| `{algorithm}` | {' | '.join(cells)} |")
         lines.append("")
-    lines += [SUPPORT, layers.section(), _LANGUAGE_MODELS, "## Refusals\n"]
+    lines += [SUPPORT, layers.section(), _FROM_THE_TESTS, "## Refusals\n"]
     return "\n".join([*lines, *(f"{n}. {why}" for why, n in reasons.items()), ""])
 
 
