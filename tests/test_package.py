@@ -25,9 +25,3 @@ def test_a_missing_extra_names_its_packages_for_those_without_a_checkout():
         tfrl.UsageError, match=r'\.\[tune\]" in .*, or pip install "optuna>=[\d.]+"\.$'
     ):
         import_extra("absent_module", "tune")
-
-
-def test_policy_and_the_server_import_no_tensorflow():
-    code = "import sys, tfrl.serving.policy, tfrl.server.app\n"
-    code += "print({'tensorflow', 'keras'} & {*sys.modules})"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from unittest import mock
 
 import pytest
@@ -44,3 +46,9 @@ def test_an_unreadable_folder_gives_a_short_message(tmp_path):
     denied = mock.patch.object(os, "listdir", side_effect=PermissionError(13, "Permission denied"))
     with denied, pytest.raises(StorageError, match="Could not read the folder .*Permission denied"):
         write_version(tmp_path, write)
+
+
+def test_policy_and_the_server_import_no_tensorflow():
+    code = "import sys, tfrl.serving.policy, tfrl.server.app\n"
+    code += "print({'tensorflow', 'keras'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -1,5 +1,6 @@
 """The latest pass through a model, kept so that an optimiser can repeat it in training mode."""
 
+import collections
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -20,9 +21,12 @@ class PassLog:
     def __init__(self) -> None:
         self._passes: dict[tf.Graph, Pass] | None = None
 
-    def recording(self) -> contextlib.AbstractContextManager[None]:
-        """A block in which passes are kept. Outside one, none is."""
-        return self._using({})
+    def recording(self, fallback: Callable[[], Any]) -> contextlib.AbstractContextManager[None]:
+        """A block in which passes are kept. Outside one, none is.
+
+        The training pass `fallback` stands in where the model was called only in an inner graph.
+        """
+        return self._using(collections.defaultdict(lambda: Pass(fallback, False)))
 
     def paused(self) -> contextlib.AbstractContextManager[None]:
         """A block for passes that no gradient goes through, such as a bootstrap's."""
@@ -33,7 +37,7 @@ class PassLog:
             self._passes[tf.compat.v1.get_default_graph()] = Pass(rerun, was_training)
 
     def latest(self) -> Pass | None:
-        return (self._passes or {}).get(tf.compat.v1.get_default_graph())
+        return None if self._passes is None else self._passes[tf.compat.v1.get_default_graph()]
 
     @contextlib.contextmanager
     def _using(self, passes: dict[tf.Graph, Pass] | None) -> Iterator[None]:

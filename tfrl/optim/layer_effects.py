@@ -13,7 +13,6 @@ import keras
 import tensorflow as tf
 
 from tfrl.models.base import Model
-from tfrl.models.passes import Pass
 from tfrl.ops.control import Metrics, merge_leading
 from tfrl.optim.auxiliary import AuxiliaryLosses
 from tfrl.programs.tracing import added_losses
@@ -68,8 +67,12 @@ class LayerEffects:
         for total in self._totals:
             total.assign([0.0, 0.0])
         self.auxiliary.begin()
-        self._batch = batch = self._without_filler(batch)
-        with self.model.passes.recording(), self.auxiliary.on(batch):
+        batch = self._without_filler(batch)
+
+        def whole_pass() -> Any:
+            return self.model.run_all_layers(map_structure(merge_leading, batch.observation), True)
+
+        with self.model.passes.recording(whole_pass), self.auxiliary.on(batch):
             metrics = update(batch)
         metrics |= self.auxiliary.means(metrics)
         for pending in self._pending:
@@ -89,18 +92,15 @@ class LayerEffects:
 
     def repeat_latest_pass(self) -> tuple[list[tf.Tensor], Callable[[tf.Tensor], None]]:
         """The losses that it adds, and a function that keeps its writes if the step is safe."""
-        latest = self.model.passes.latest() or Pass(self._pass_over_the_batch, False)
+        latest = self.model.passes.latest()
+        if latest is None:  # Outside an update.
+            return [], lambda safe: None
         if latest.was_training:  # It has moved the statistics itself.
             return self.losses_of(latest.rerun), lambda safe: None
         values = [(pending.weight, pending.value) for pending in self._pending]
         with self.model.passes.paused():
             losses, assigned = added_losses(latest.rerun, values)
         return losses, functools.partial(self._keep, assigned)
-
-    def _pass_over_the_batch(self) -> Any:
-        """For an algorithm that called the model only inside a loop, whose tensors are gone."""
-        observation = map_structure(merge_leading, self._batch.observation)
-        return self.model.run_all_layers(observation, True)
 
     def _keep(self, assigned: Assigned, safe: tf.Tensor) -> None:
         waiting = {id(pending.weight): pending for pending in self._pending}
