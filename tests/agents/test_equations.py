@@ -70,7 +70,7 @@ def test_crossq_takes_its_targets_from_one_joint_batch(pessimism, share_of_lower
     error = now - sample.reward - sample.discount * (value - 0.3 * log_prob.sum(1))
     biases = [head.bias.numpy()[0] for head in model.critic_heads]
 
-    with model.passes.recording():
+    with model.passes.recording(lambda: None):
         metrics, errors = agent.learn(sample, agent.schedules(0, 1), SEED)
     assert float(metrics["critic_loss"]) == pytest.approx(np.mean(error**2), rel=1e-4)
     np.testing.assert_allclose(errors, np.abs(error).mean(0), rtol=1e-3)
@@ -149,7 +149,7 @@ def test_crossq_takes_a_users_critics_only_with_batch_statistics():
     rng = np.random.default_rng(0)
     agent = shaken(eager_agent("crossq", PUSHES, model=OwnCritic(PUSHES, True)), rng)
     sample = transitions(rng, np.zeros((6, 2), "f"))
-    with agent.model.passes.recording():
+    with agent.model.passes.recording(lambda: None):
         agent.learn(sample, agent.schedules(0, 1), SEED)
     both = np.concatenate([sample.observation, sample.next_observation])
     np.testing.assert_allclose(agent.model.norm.moving_mean[:3], 0.01 * both.mean(0), atol=1e-6)
