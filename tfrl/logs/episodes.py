@@ -12,8 +12,7 @@ from tfrl.logs import values
 from tfrl.logs.actions import Actions
 from tfrl.logs.columns import Roles, is_row_index
 from tfrl.logs.dates import holds_dates, read_times
-from tfrl.logs.log import NO_ACTION
-from tfrl.logs.read import StoredLimit
+from tfrl.logs.log import NO_ACTION, StoredLimit
 from tfrl.logs.table import Column, Table, is_text
 
 NO_ROW = -1

@@ -14,6 +14,10 @@ NO_ACTION = -1
 _PER_TRANSITION = {"per_transition": True}
 
 
+class StoredLimit(int):
+    """The time limit in a policy's own log. It does not bind a log whose episodes are longer."""
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Log:
     """N transitions, sorted by episode and then by time. `print(log)` says what was inferred.

@@ -8,13 +8,9 @@ from tfrl.errors import UsageError, import_extra
 from tfrl.logs.action_scale import StoredScale, with_action_scale
 from tfrl.logs.archives import is_archive, read_archive
 from tfrl.logs.columns import ColumnSpec, StoredRoles, parse_spec
-from tfrl.logs.log import Log
+from tfrl.logs.log import Log, StoredLimit
 
 _ARGUMENTS = ("time_limit", "action_features", "encoding", "action_scale")
-
-
-class StoredLimit(int):
-    """The time limit in a policy's own log. It does not bind a log whose episodes are longer."""
 
 
 def read_log(

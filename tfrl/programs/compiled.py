@@ -170,7 +170,7 @@ class CompiledUpdate:
         numbers = [*knobs.values(), *divmod(seed[0], _DIGIT), *divmod(seed[1], _DIGIT)]
         packed = np.concatenate([*small, numbers], axis=None, dtype=np.float32, casting="unsafe")
         own = [arrays[index].astype(dtype, copy=False) for index, dtype in self._unpacked]
-        is_finite = np.isfinite(packed).all()
+        is_finite: Any = np.isfinite(packed).all()
         for array in own:
             is_finite = is_finite and (array.dtype.kind != "f" or np.isfinite(array).all())
         if not is_finite:
