@@ -12,13 +12,12 @@ from tfrl.envs.factory import is_game
 from tfrl.envs.make import evaluation_envs
 from tfrl.errors import GameGivenError, UsageError, import_extra
 from tfrl.files import PathLike
-from tfrl.models.base import Model
 from tfrl.multiagent.team import Team
 from tfrl.runs.build import load_learner
 from tfrl.runs.directory import RunDirectory
 from tfrl.runs.plan import Plan
-from tfrl.serving.describe import model_and_origin
 from tfrl.training.evaluation import EvaluationResult, Evaluator
+from tfrl.training.players import is_function, spaces_known_to
 
 
 def load(
@@ -52,7 +51,7 @@ def load(
 
 
 def evaluate(
-    agent: Agent[Any, Any] | Model | Team,
+    agent: Any,
     env: Any,
     *,
     episodes: int = 10,
@@ -113,7 +112,6 @@ def evaluate(
 def _evaluate_alone(
     agent: Any, env: Any, log: PathLike | None, options: dict[str, Any], play: dict[str, Any]
 ) -> EvaluationResult:
-    model, _ = model_and_origin(agent)
     evaluator: Any = Evaluator
     if log is not None:
         import_extra("pyarrow", "logs")
@@ -121,6 +119,8 @@ def _evaluate_alone(
 
         evaluator = functools.partial(LoggingEvaluator, path=log)
     with contextlib.ExitStack() as cleanup:
-        episodes, seed, encode = play["episodes"], play["seed"], model.spaces.encode
-        envs = evaluation_envs(cleanup, env, episodes, seed, encode=encode, **options)
+        # A function sees one episode after another, as it would in the user's own loop.
+        count, spaces = 1 if is_function(agent) else play["episodes"], spaces_known_to(agent)
+        encode = spaces and spaces.encode
+        envs = evaluation_envs(cleanup, env, count, play["seed"], encode=encode, **options)
         return evaluator(agent, envs, **play)()  # type: ignore[no-any-return]

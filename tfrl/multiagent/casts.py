@@ -7,16 +7,14 @@ import numpy as np
 
 from tfrl.agents.base import Agent
 from tfrl.errors import UsageError
-from tfrl.models.base import Model
 from tfrl.multiagent.games import Games
-from tfrl.multiagent.players import FunctionPlayer, NetworkPlayer, Player, PolicyPlayer
 from tfrl.multiagent.seating import Cast
 from tfrl.multiagent.team import Team
 from tfrl.origins import origin_of
-from tfrl.spaces.description import Spaces
+from tfrl.training.players import FunctionPlayer, Player, is_function, player_of
 
 
-def cast_of(who: Any, games: Games, *, sample: bool) -> Cast:
+def cast_of(who: Any, games: Games, *, sample: bool, role: str = "The opponent") -> Cast:
     """A player for each agent that `who` can play.
 
     `who` is a team, an agent, a model, a `Policy`, `f(observation, mask)` or "random".
@@ -38,7 +36,12 @@ def cast_of(who: Any, games: Games, *, sample: bool) -> Cast:
         except UsageError as error:
             misfit = error
             continue
-        player = _player(one, spaces, most_moves(games, seats), sample)
+        # A game's stored memory holds only numbers, so all seats share the user's own object.
+        player = (
+            FunctionPlayer(one, spaces, role)
+            if is_function(one)
+            else player_of(one, spaces, most_moves(games, seats), sample=sample, role=role)
+        )
         for seat in seats:
             cast[seat] = player
     if misfit and not any(cast):
@@ -76,21 +79,3 @@ def require_players(games: Games, cast: Cast, needed: Any, who: str, remedy: str
 def _plays(who: Any) -> Collection[str]:
     """The agents that one policy of a team was trained for."""
     return origin_of(who).get("plays", ()) if isinstance(who, Agent) else ()
-
-
-def _player(who: Any, spaces: Spaces, batch: int, sample: bool) -> Player:
-    if isinstance(who, Agent | Model):
-        model, eager = (
-            (who.model, who.config.run_eagerly) if isinstance(who, Agent) else (who, False)
-        )
-        return NetworkPlayer(model, spaces, batch, sample=sample, explore=False, eager=eager)
-    if hasattr(who, "can_sample"):
-        return PolicyPlayer(who, spaces, sample)
-    if callable(who):
-        return FunctionPlayer(who, spaces)
-    if isinstance(who, str) and who == "random":
-        return Player(spaces)
-    raise UsageError(
-        'A player is "random", a run, an agent, a tfrl.Policy or a function of an observation and '
-        f"a mask; got {who!r:.60}."
-    )

@@ -9,7 +9,6 @@ from tfrl.errors import UsageError
 from tfrl.multiagent.casts import cast_of, most_moves, require_players, sides_of
 from tfrl.multiagent.evaluation import learning_seats, mean_return, policy_returns
 from tfrl.multiagent.games import Ended, Games
-from tfrl.multiagent.players import NetworkPlayer, Player
 from tfrl.multiagent.pool import Pool
 from tfrl.multiagent.seating import Seating
 from tfrl.multiagent.streams import Streams
@@ -17,6 +16,7 @@ from tfrl.multiagent.team import Team
 from tfrl.spaces.batch import Batch
 from tfrl.state import State, load_parts
 from tfrl.training.collector import Collector, report_restart
+from tfrl.training.players import NetworkPlayer, Player
 from tfrl.training.rollouts import cut_short, environment_seed
 
 

@@ -64,7 +64,7 @@ class GameEvaluator:
     ) -> None:
         self._games, self.envs = games, games.envs
         self._episodes, self._seed, self._max_steps = episodes, seed, max_steps
-        home = cast_of(who, games, sample=not deterministic)
+        home = cast_of(who, games, sample=not deterministic, role="The policy")
         everyone = np.ones((1, len(home)), bool)
         self._has_opponent = opponent is not None
         self._sides = sides_of(who, home) if self._has_opponent else everyone

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrl.models.inputs import Arrays
 from tfrl.multiagent.games import Games
-from tfrl.multiagent.players import Player
+from tfrl.training.players import Player
 
 # The player of each agent, where there is one.
 Cast = Sequence[Player | None]
