@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.agents.base import Agent
 from tfrl.envs.vector import Envs
 from tfrl.files import PathLike
 from tfrl.logs.limits import check_size
 from tfrl.logs.native import Header, check_destination, write_log
-from tfrl.models.base import Model
 from tfrl.spaces.actions import box_scale
 from tfrl.spaces.features import candidates_leaf, state_leaves
 from tfrl.training.evaluation import EvaluationResult, Evaluator
@@ -20,9 +18,7 @@ from tfrl.training.evaluation import EvaluationResult, Evaluator
 class LoggingEvaluator(Evaluator):
     """Writes every step to the new file `path`, with the propensity of its action."""
 
-    def __init__(
-        self, agent: Agent[Any, Any] | Model, envs: Envs, *, path: PathLike, **options: Any
-    ) -> None:
+    def __init__(self, agent: Any, envs: Envs, *, path: PathLike, **options: Any) -> None:
         check_destination(path)
         check_size("The observation", features=sum(leaf.size for leaf in state_leaves(envs.spaces)))
         super().__init__(agent, envs, **options)
@@ -45,9 +41,9 @@ class LoggingEvaluator(Evaluator):
         write_log(self._path, steps, header)
         return result
 
-    def _play(self, seed: int, count: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    def _play(self, seed: int, count: int) -> tuple[np.ndarray, ...]:
         self._episode, self._time = seed - self._seed + np.arange(self.envs.num_envs), 0
-        return super()._play(seed, count, rng)
+        return super()._play(seed, count)
 
     def _step(self, output: Mapping[str, np.ndarray], active: np.ndarray) -> None:
         spaces, arrays = self.envs.spaces, self.envs.arrays
@@ -56,12 +52,10 @@ class LoggingEvaluator(Evaluator):
         row |= self._observed("", arrays.observation, arrays.mask)
         action = [output[leaf.name] for leaf in leaves]
         row["action"] = action[0] if spaces.is_discrete else _side_by_side(action)
-        log_prob = np.zeros(len(active))
-        if self._sample:
-            log_prob = output["log_prob"].astype(np.float64)
+        log_prob = output.get("log_prob", np.zeros(len(active))).astype(np.float64)
         if spaces.is_discrete:
             row["propensity"] = np.exp(log_prob)
-        elif self._sample:
+        elif "log_prob" in output:
             # The policy's density is over [-1, 1]; the log's is over the environment's actions.
             row["log_prob"] = log_prob - sum(
                 np.log(box_scale(x).radius).sum() for x in leaves if x.is_box

@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.agents.base import Agent
 from tfrl.configs.run import MAX_EPISODE_STEPS
 from tfrl.envs.infos import SUCCESS, Info, InfoTable, column_name
 from tfrl.envs.vector import Envs
 from tfrl.errors import UsageError
-from tfrl.models.actor import Actor
-from tfrl.models.base import Model
 from tfrl.training.checks import check_items, check_steps
+from tfrl.training.players import player_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +62,8 @@ class Evaluator:
     parallel environments would favour short ones.
 
     Args:
-        agent: An agent or its model. Each call uses its current weights.
+        agent: An agent or its model, whose current weights each call uses; a `Policy`; or a
+            function of an observation.
         envs: From `make_env`; not those that it trains in.
         episodes: How many a call plays.
         seed: Episode i is reset with `seed + i`.
@@ -78,7 +77,7 @@ class Evaluator:
 
     def __init__(
         self,
-        agent: Agent[Any, Any] | Model,
+        agent: Any,
         envs: Envs,
         *,
         episodes: int,
@@ -88,26 +87,16 @@ class Evaluator:
     ) -> None:
         if not isinstance(episodes, int | np.integer) or episodes < 1:
             raise UsageError(f"episodes must be a whole number of at least 1, got {episodes!r}.")
-        agent.spaces.require_same(envs.spaces, "the policy", "the environment")
-        self._model = agent if isinstance(agent, Model) else agent.model
         self.envs = envs
         self._episodes, self._seed, self._max_steps = episodes, seed, max_steps
-        self._sample = not deterministic
-        self._actor = Actor(
-            self._model,
-            envs.num_envs,
-            masked=envs.spaces.masked,
-            sample=self._sample,
-            explore=False,
-            eager=not isinstance(agent, Model) and agent.config.run_eagerly,
-        )
+        self._player = player_of(agent, envs.spaces, envs.num_envs, sample=not deterministic)
 
     def __call__(self) -> EvaluationResult:
-        self._actor.sync()
         self._infos = InfoTable()
-        rng, width = np.random.default_rng(self._seed), self.envs.num_envs
+        self._player.begin(np.random.default_rng(self._seed))
+        width = self.envs.num_envs
         waves = [
-            self._play(self._seed + first, min(width, self._episodes - first), rng)
+            self._play(self._seed + first, min(width, self._episodes - first))
             for first in range(0, self._episodes, width)
         ]
         returns, lengths, ended = (np.concatenate(parts) for parts in zip(*waves, strict=True))
@@ -117,14 +106,12 @@ class Evaluator:
     def _step(self, output: Mapping[str, np.ndarray], active: np.ndarray) -> None:
         self.envs.step([output[name] for name in self.envs.spaces.action_layout.names], active)
 
-    def _play(self, seed: int, count: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    def _play(self, seed: int, count: int) -> tuple[np.ndarray, ...]:
         envs, arrays, spaces = self.envs, self.envs.arrays, self.envs.spaces
         envs.reset(seed)
         active = np.arange(envs.num_envs) < count
         returns, lengths = np.zeros(envs.num_envs), np.zeros(envs.num_envs, np.int64)
-        ended, size = np.zeros(envs.num_envs, bool), self._model.state_size
-        state = [np.zeros((envs.num_envs, size), np.float32)] if size else []
-        inputs = [*arrays.observation, *[arrays.mask] * spaces.masked]
+        ended, state = np.zeros(envs.num_envs, bool), self._player.first_state(envs.num_envs)
         observation = [[part[None] for part in arrays.observation]]
         infos: dict[int, Info] = {}
         for _ in range(self._max_steps):
@@ -133,10 +120,8 @@ class Evaluator:
             check_items(spaces, arrays.observation, None if mask is None else mask[0], active)
             if not active.any():
                 break
-            noise = self._model.noise.draw(rng, envs.num_envs).values() if self._sample else ()
-            values = self._actor.act((*inputs, *state, *noise))
-            output = dict(zip(self._actor.output_names, values, strict=True))
-            state = [output["state"]] if size else []
+            output = self._player.act(arrays.observation, arrays.mask, state)
+            state = output.get("state", state)
             self._step(output, active)
             returns += np.where(active, arrays.reward, 0.0)
             lengths += active
