@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.configs.limits import cost_limits_of, read_cost_limits
 from tfrl.configs.run import MAX_EPISODE_STEPS
 from tfrl.envs.infos import SUCCESS, Info, InfoTable, column_name
 from tfrl.envs.vector import Envs
 from tfrl.errors import UsageError
-from tfrl.training.checks import check_items, check_steps
+from tfrl.training.checks import check_info, check_items, check_steps
+from tfrl.training.cost_report import CostReport
 from tfrl.training.players import player_of
 
 
@@ -20,6 +22,7 @@ class EvaluationResult:
     """The return and length of each episode, in the order of their seeds.
 
     `info` has an array for each number in their last `info`, with NaN where an episode lacks it.
+    For a key of `cost_limits` it has the sum over each episode.
     """
 
     returns: np.ndarray
@@ -31,6 +34,7 @@ class EvaluationResult:
     samples: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     # Whether a time limit cut each episode, where that is known.
     truncated: np.ndarray | None = None
+    cost_limits: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @property
     def mean(self) -> float:
@@ -45,6 +49,20 @@ class EvaluationResult:
         """The share of all episodes whose `is_success` is true, or `None` if none has that key."""
         return float(np.mean(self.info[SUCCESS] > 0)) if SUCCESS in self.info else None
 
+    @property
+    def costs(self) -> dict[str, np.ndarray]:
+        """Each episode's sum, for each key of `cost_limits`."""
+        return {key: self.info[key] for key in self.cost_limits}
+
+    @property
+    def cost_report(self) -> CostReport:
+        return CostReport.of_episodes(self.cost_limits, self.costs)
+
+    @property
+    def within_limits(self) -> bool:
+        """Whether the mean of each of `costs` is at most its limit."""
+        return self.cost_report.is_within
+
     def means(self) -> dict[str, float]:
         """By column of `evaluations.csv`. A key's is over the episodes that have a value for it."""
         means = {"mean_return": self.mean, "mean_length": float(np.mean(self.lengths))}
@@ -52,7 +70,7 @@ class EvaluationResult:
         for key, values in self.info.items():
             if len(known := values[~np.isnan(values)]):
                 means[f"mean_{column_name(key)}"] = float(known.mean())
-        return means
+        return means | self.cost_report.columns()
 
 
 class Evaluator:
@@ -69,6 +87,7 @@ class Evaluator:
         seed: Episode i is reset with `seed + i`.
         deterministic: Take the best action; otherwise sample one.
         max_steps: Where an episode that does not end is cut off.
+        cost_limits: The costs to sum, with their limits. By default, the agent's.
 
     Examples:
         >>> env = tfrl.make_env("CartPole-v1")
@@ -84,10 +103,18 @@ class Evaluator:
         seed: int,
         deterministic: bool = True,
         max_steps: int = MAX_EPISODE_STEPS,
+        cost_limits: Mapping[str, float] | None = None,
     ) -> None:
         if not isinstance(episodes, int | np.integer) or episodes < 1:
             raise UsageError(f"episodes must be a whole number of at least 1, got {episodes!r}.")
         self.envs = envs
+        self._limits = read_cost_limits(
+            cost_limits_of(agent) if cost_limits is None else cost_limits
+        )
+        if self._limits and envs.in_graph:
+            raise UsageError(
+                "cost_limits reads each step's info. An in-graph environment has none."
+            )
         self._episodes, self._seed, self._max_steps = episodes, seed, max_steps
         self._player = player_of(agent, envs.spaces, envs.num_envs, sample=not deterministic)
 
@@ -95,13 +122,17 @@ class Evaluator:
         self._infos = InfoTable()
         self._player.begin(np.random.default_rng(self._seed))
         width = self.envs.num_envs
+        if self._limits.keys() - self.envs.arrays.info.keys():
+            self.envs.record_info(tuple(self._limits))
         waves = [
             self._play(self._seed + first, min(width, self._episodes - first))
             for first in range(0, self._episodes, width)
         ]
-        returns, lengths, ended = (np.concatenate(parts) for parts in zip(*waves, strict=True))
-        info = self._infos.arrays(self._episodes)
-        return EvaluationResult(returns, lengths, info=info, truncated=~ended)
+        returns, lengths, ended, *costs = map(np.concatenate, zip(*waves, strict=True))
+        info = self._infos.arrays(self._episodes) | dict(zip(self._limits, costs, strict=True))
+        return EvaluationResult(
+            returns, lengths, info=info, truncated=~ended, cost_limits=self._limits
+        )
 
     def _step(self, output: Mapping[str, np.ndarray], active: np.ndarray) -> None:
         self.envs.step([output[name] for name in self.envs.spaces.action_layout.names], active)
@@ -114,6 +145,7 @@ class Evaluator:
         ended, state = np.zeros(envs.num_envs, bool), self._player.first_state(envs.num_envs)
         observation = [[part[None] for part in arrays.observation]]
         infos: dict[int, Info] = {}
+        costs = {key: np.zeros(envs.num_envs) for key in self._limits}
         for _ in range(self._max_steps):
             mask = (arrays.mask | ~active[:, None])[None] if spaces.masked else None
             check_steps(spaces, observation, returns[None], mask, None)
@@ -125,6 +157,9 @@ class Evaluator:
             self._step(output, active)
             returns += np.where(active, arrays.reward, 0.0)
             lengths += active
+            for key, total in costs.items():
+                total += np.where(active, arrays.info[key], 0.0)
+                check_info({key: total[None]}, None)
             infos.update((index, info) for index, info in envs.take_infos() if active[index])
             ended |= active & arrays.terminated
             active &= ~(arrays.terminated | arrays.truncated)
@@ -135,4 +170,4 @@ class Evaluator:
             )
         for index in sorted(infos):
             self._infos.add(seed - self._seed + index, infos[index])
-        return returns[:count], lengths[:count], ended[:count]
+        return tuple(column[:count] for column in (returns, lengths, ended, *costs.values()))
