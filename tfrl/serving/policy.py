@@ -16,6 +16,7 @@ from tfrl.serving.manifest import Manifest
 from tfrl.serving.requests import as_listed, read_request
 from tfrl.serving.runtimes import Runner
 from tfrl.spaces.description import Spaces
+from tfrl.spaces.ranges import Ranges
 
 
 class Runners(NamedTuple):
@@ -33,6 +34,7 @@ class Policy:
         spaces: The observation and action spaces, or `None` without a manifest.
         action_names: The log's name for each action, where they are not simply numbered.
         state_size: The length of a recurrent policy's state, or 0.
+        ranges: Each feature's range in training, or `None` if the export does not know them.
 
     Examples:
         >>> policy = tfrl.Policy.from_agent(tfrl.load("runs/a"))
@@ -54,6 +56,8 @@ class Policy:
             int(self.spaces.action_layout.leaves[0].start.min()) if self.spaces else 0
         )
         self._bounds = _kept_bounds(self.spaces, (manifest or {}).get("kept_bounds", ()))
+        ranges = (manifest or {}).get("ranges")
+        self.ranges = Ranges.from_dict(self.spaces, ranges) if self.spaces and ranges else None
         self._rng = np.random.default_rng()
 
     @classmethod
@@ -162,6 +166,31 @@ class Policy:
         arrays, is_single = read_request(self.interface, obs, state, None, action_mask, candidates)
         outputs = self.run(arrays, deterministic)
         return {name: array[0] if is_single else array for name, array in outputs.items()}
+
+    def unseen(self, obs: Any, *, candidates: Any = None) -> Any:
+        """The features of `obs` that lie outside their range in training, where the policy guesses.
+
+        Returns `{feature: (low, high)}`, which is empty if there are none; for a batch, a list of
+        those. The arguments are as for `step`.
+        """
+        if self.ranges is None:
+            raise UsageError(
+                "This policy knows no ranges. It needs Box observations, and a run of tfrl.train "
+                "by a release after 0.2, with any env_backend but graph."
+            )
+        arrays, is_single = read_request(self.interface, obs, None, None, None, candidates)
+        features = list(self.ranges.by_feature().items())
+        rows = [
+            dict(features[column] for column in np.flatnonzero(row))
+            for row in self.ranges.outside(arrays)
+        ]
+        return rows[0] if is_single else rows
+
+    def outside_seen(self, arrays: Arrays) -> np.ndarray:
+        """Whether each row of checked inputs has an `unseen` feature. Without ranges, none has."""
+        if self.ranges is None:
+            return np.zeros(len(next(iter(arrays.values()))), bool)
+        return self.ranges.outside(arrays).any(axis=1)  # type: ignore[return-value]
 
     def run(self, arrays: Arrays, deterministic: bool | None) -> Arrays:
         """`predict` on a batch of inputs that the `interface` has checked."""
