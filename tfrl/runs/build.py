@@ -20,15 +20,16 @@ from tfrl.runs.learned_rows import inherit_rows
 from tfrl.runs.plan import Plan
 from tfrl.runs.recording import train_recorded
 from tfrl.runs.request import GAME_CODE
+from tfrl.runs.seen import inherit_ranges, load_seen
 from tfrl.runs.startup import tensorflow_variables
 from tfrl.runs.tasks import task_class
 from tfrl.runs.trackers.tracking import Tracking
-from tfrl.training.bounds import BoundsWatch
 from tfrl.training.callbacks import Callback, StopAtReturn, StopOnPlateau, TimeBudget
 from tfrl.training.diagnosis import Diagnosis
 from tfrl.training.episodes import Episodes
 from tfrl.training.progress import ProgressBar
 from tfrl.training.rescoring import Rescoring
+from tfrl.training.seen import SeenWatch
 from tfrl.training.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ def run_plan(
         logging.getLogger("tfrl").warning(message, plan.algorithm.name, plan.preset)
     hooks = [*callbacks, *_stopping_rules(plan.run), *([ProgressBar()] if progress else [])]
     if plan.learns_from == "env":
-        hooks += [Diagnosis(), BoundsWatch(directory.describe if directory else None)]
+        hooks += [Diagnosis()]
     hooks += [Tracking(name, directory) for name in plan.run.trackers]
     if plan.run.device == "cpu":  # That scope starts TensorFlow before an agent can choose.
         choose_threads(tensorflow_variables(plan, None))
@@ -143,6 +144,7 @@ def build(
     inherit_rows(learner, resumed, parent)
     if parent:
         _start_from(parent, learner, plan.algorithm.name)
+        inherit_ranges(learner, parent)
     elif resumed and plan.run.num_workers and resumed.stored_policy("last"):
         # Workers get a traced policy, and some layers turn their weights into its constants.
         learner.load_policy_state(resumed.load_policy("last", learner))
@@ -156,7 +158,7 @@ def build(
     return Trainer(
         learner,
         collector,
-        callbacks=[*judge.callbacks, *callbacks],
+        callbacks=[SeenWatch(learner), *judge.callbacks, *callbacks],
         evaluator=judge.evaluator,
         eval_every=plan.run.eval_every,
         evaluate_first=judge.evaluate_first,
@@ -194,6 +196,7 @@ def load_learner(plan: Plan, directory: RunDirectory, which: str) -> Any:
     keep_threads()
     learner = make_learner(plan, task_class(plan).stored_spaces(description), directory)
     inherit_rows(learner, directory)
+    load_seen(learner, directory)
     learner.load_policy_state(directory.load_policy(which, learner))
     set_origin(learner, description | {"directory": str(directory.path), "policy": which})
     return learner
