@@ -17,13 +17,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import orjson
+
 from tfrl.errors import StorageError, UsageError, import_extra
 from tfrl.logs.outcomes import read_report
 from tfrl.logs.rows import log_schema
 from tfrl.logs.schema import Feature
 from tfrl.spaces.description import Spaces
 
-FORMAT_KEY, FORMAT_VERSION = "tfrl_decisions", 2
+FORMAT_KEY, FORMAT_VERSION = "tfrl_decisions", 3
 DECISIONS_SUFFIX, REWARDS_SUFFIX = ".tfrl-decisions.jsonl", ".tfrl-rewards.jsonl"
 _MAX_LINE_BYTES = 1 << 24
 # A decision's id is its file's random token and its number in that file.
@@ -33,8 +35,17 @@ _TOKEN_IN_NAME = re.compile(rf"([0-9a-f]{{16}}){re.escape(DECISIONS_SUFFIX)}")
 # Where Linux tells the present path of an open folder.
 _OPEN_FILES = Path("/proc/self/fd")
 _FOLLOWED_FOLDERS = 128
+_APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
 
 Record = Mapping[str, Any]
+
+
+def as_json(value: Any) -> bytes:
+    """One line, without spaces."""
+    try:
+        return orjson.dumps(value)
+    except TypeError:  # It stops at 64 bits, and a log may name its actions by longer numbers.
+        return json.dumps(value, separators=(",", ":")).encode()
 
 
 def named_features(spaces: Spaces) -> tuple[tuple[Feature, ...], tuple[Feature, ...]]:
@@ -68,16 +79,17 @@ class DecisionWriter:
     def write_decisions(self, header: Record, records: Sequence[Record]) -> list[str]:
         """Returns the records' new ids. `header` has the policy's `version` and `manifest`."""
         version = header["version"]
-        policy, stamp = (version, header["manifest"]["id"]), {"time": self._now()}
+        policy, now = (version, header["manifest"]["id"]), self._now()
         while True:
             if policy not in self._files:
                 self._index.make_folder()
                 self._files[policy] = _File(self.folder, f"v{version}-", DECISIONS_SUFFIX)
             file = self._files[policy]
             first = self._index.own_counts.get(file.token, 0)
-            ids = [f"{file.token}-{first + index}" for index in range(len(records))]
-            pairs = zip(ids, records, strict=True)
-            lines = [{"id": own, **stamp, "version": version, **record} for own, record in pairs]
+            ids, lines = [], []
+            for number, record in enumerate(records, first):
+                ids.append(own := f"{file.token}-{number}")
+                lines.append({"id": own, "time": now, "version": version, **record})
             described = {FORMAT_KEY: FORMAT_VERSION, "missing_reward": self._missing_reward}
             if file.append(lines, first_line={**described, **header}):
                 self._index.own_counts[file.token] = first + len(records)
@@ -95,7 +107,7 @@ class DecisionWriter:
             for index in waiting:
                 try:
                     decision, outcome = read_report(reports[index])
-                    line = {"id": decision, **outcome._asdict(), "time": now}
+                    line = {"id": decision, **outcome.given(), "time": now}
                     by_folder[folder_of(decision)][index] = line
                 except UsageError as error:
                     refused[index] = str(error)
@@ -223,14 +235,21 @@ class _File:
 
     def append(self, records: Sequence[Record], first_line: Record | None = None) -> bool:
         """Writes all of `records` or none. Returns False if the file or its folder has gone."""
-        lines = [_line(record) for record in records]
+        lines = [as_json(record) for record in records]
         if max(map(len, lines)) > _MAX_LINE_BYTES:
             raise UsageError(f"A decision takes over {_MAX_LINE_BYTES:,} bytes, too many to log.")
-        content = b"".join([_line(first_line), *lines] if first_line and not self._size else lines)
+        if first_line and not self._size:
+            lines.insert(0, as_json(first_line))
+        content = b"\n".join(lines) + b"\n"
         try:
-            with open(self.path, "r+b" if self._size else "wb") as file:
-                file.seek(0, os.SEEK_END)
-                file.write(content)
+            # `open` would take as long as the policy's network.
+            descriptor = os.open(self.path, _APPEND if self._size else _APPEND | os.O_CREAT, 0o666)
+            try:
+                written = 0
+                while written < len(content):
+                    written += os.write(descriptor, content[written:])
+            finally:
+                os.close(descriptor)
         except FileNotFoundError:
             return False
         except OSError as error:
@@ -246,7 +265,3 @@ class _File:
             with contextlib.suppress(FileNotFoundError), open(self.path, "r+b") as file:
                 os.fsync(file.fileno())
             self._synced_size = size
-
-
-def _line(record: Record) -> bytes:
-    return json.dumps(record, separators=(",", ":"), allow_nan=False).encode() + b"\n"

@@ -249,7 +249,7 @@ def _with_rewards(rows: pa.Table, files: list[Path]) -> tuple[pa.Table, list[str
     said = map(Outcome, reports["reward"].to_pylist(), *ends)
     outcomes = merged(zip(reports["id"].to_pylist(), said, strict=True))
     own = [outcomes.pop(decision, _NO_OUTCOME) for decision in rows["id"].to_pylist()]
-    for index, name in enumerate(Outcome._fields):
+    for index, name in enumerate(("reward", *END_FLAGS)):
         rows = rows.append_column(name, pa.array([x[index] for x in own], _REWARD_FIELDS[name]))
     return rows, [f"{len(outcomes):,} rewards have no decision here."][: len(outcomes)]
 
