@@ -1,7 +1,9 @@
 """Behaviour cloning."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
@@ -28,6 +30,8 @@ class BC(Agent[BCConfig, ActorCriticModel]):
 
     def default_model(self, torso: UserTorso | None) -> ActorCriticModel:
         options = self.torso_options(torso)
+        names = [name for name in ("recurrent", "recurrent_size") if hasattr(self.config, name)]
+        options |= {name: getattr(self.config, name) for name in names}
         model = ActorCriticNetwork(self.spaces, **options)
         model.initialize()
         model.critic.kernel.assign(tf.zeros(model.critic.kernel.shape))
@@ -41,6 +45,10 @@ class BC(Agent[BCConfig, ActorCriticModel]):
         used, _ = self.split_weights(
             lambda training: self._log_prob(example.observation, example.action, None, training)
         )
+        self.setup_optimizer(used)
+
+    def setup_optimizer(self, used: Sequence[keras.Variable]) -> None:
+        """For the weights that the loss has `used`, and those of the model's own losses."""
         trained = set(map(id, [*used, *self.optimization.effects.auxiliary.weights]))
         weights = [weight for weight in self.model.trainable_variables if id(weight) in trained]
         self.optimizer = self.make_optimizer(weights, "the cloning loss")

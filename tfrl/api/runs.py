@@ -29,6 +29,7 @@ def train(
     torso: Any = None,
     transforms: Sequence[Any] = (),
     init_from: PathLike | None = None,
+    teacher: Any = None,
     eval_env: Any = None,
     callbacks: Sequence[Callback] | Callback | None = (),
     progress: bool = True,
@@ -50,6 +51,8 @@ def train(
         torso: Your own layers inside the stock network; see `Agent`.
         transforms: `Transform`s of what it learns from, in order.
         init_from: A run whose best weights and network settings this one starts from.
+        teacher: A policy that the run copies first, and then improves on: a function of an
+            observation or its `module:function`, a `Policy`, an agent, or a run or its folder.
         eval_env: Where to evaluate, if not in further copies of `env`.
         callbacks: `Callback`s, which are called in this order.
         progress: Show a progress bar, or lines where there is no terminal.
@@ -68,7 +71,7 @@ def train(
         512
     """
     settings |= {"steps": steps, "seed": seed, "preset": preset, "init_from": init_from}
-    settings |= {"transforms": transforms}
+    settings |= {"transforms": transforms, "teacher": teacher}
     request = Request.of(
         algo=algo, env=env, eval_env=eval_env, model=model, torso=torso, **settings
     )

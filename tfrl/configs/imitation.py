@@ -1,9 +1,10 @@
-"""The settings of adversarial imitation."""
+"""The settings of the algorithms that imitate in an environment."""
 
 import dataclasses
 
+from tfrl.configs.agent import ActorCriticConfig, AgentConfig, JointLossConfig, OffPolicyConfig
 from tfrl.configs.algorithms import PPOConfig, TRPOConfig
-from tfrl.configs.base import setting
+from tfrl.configs.base import override, setting
 from tfrl.errors import UsageError
 
 
@@ -50,3 +51,21 @@ class GAILConfig(PPOConfig, TRPOConfig):
                 "gail takes no clip_rewards: it would cut off what an episode's end is worth. "
                 "A larger gradient_penalty keeps the learned reward small."
             )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DAggerConfig(AgentConfig):
+    needs_teacher = True
+
+    num_envs: int = override(AgentConfig, "num_envs", 8)
+    learning_rate: float = override(AgentConfig, "learning_rate", 5e-3)
+    learning_rate_schedule: str = override(AgentConfig, "learning_rate_schedule", "linear")
+    max_grad_norm: float | None = override(AgentConfig, "max_grad_norm", 10.0)
+    normalize_rewards: bool = override(AgentConfig, "normalize_rewards", False)
+    rollout_length: int = override(ActorCriticConfig, "rollout_length", 16)
+    gradient_steps: int = setting(64, "Gradient steps after each rollout.", minimum=1)
+    batch_size: int = override(OffPolicyConfig, "batch_size", 256)
+    buffer_size: int = override(OffPolicyConfig, "buffer_size", 100_000)
+    log_std_init: float | None = override(JointLossConfig, "log_std_init", None)
+    recurrent: str | None = override(JointLossConfig, "recurrent", None)
+    recurrent_size: int = override(JointLossConfig, "recurrent_size", 64)

@@ -23,6 +23,7 @@ from tfrl.runs.request import GAME_CODE
 from tfrl.runs.seen import inherit_ranges, load_seen
 from tfrl.runs.startup import tensorflow_variables
 from tfrl.runs.tasks import task_class
+from tfrl.runs.teachers import check_teacher
 from tfrl.runs.trackers.tracking import Tracking
 from tfrl.training.callbacks import Callback, StopAtReturn, StopOnPlateau, TimeBudget
 from tfrl.training.diagnosis import Diagnosis
@@ -124,6 +125,10 @@ def build(
         opponent = load_opponent(plan.code.get("opponent", plan.run.opponent))
         plan = plan.replace(code={**plan.code, "opponent": opponent})
 
+    if getattr(plan.settings, "teacher", None) is not None:
+        teacher = load_teacher(plan.code.get("teacher", plan.settings.teacher))
+        plan = plan.replace(code={**plan.code, "teacher": teacher})
+
     if plan.run.env_backend == "graph":  # It starts TensorFlow before an agent can choose.
         choose_threads(tensorflow_variables(plan, None))
     try:
@@ -133,10 +138,13 @@ def build(
             raise
         # Only calling the user's function shows that it makes a game.
         plan = plan.replace(run=plan.run.replace(policies="auto"))
+        check_teacher(plan)
         task = task_class(plan)(plan, cleanup, earlier=parent)
     learner = make_learner(plan, task.spaces, resumed or parent, **task.learner_options)
     # The learner has filled in the defaults that follow from its model and its data.
     settled = {k: getattr(learner.config, k, v) for k, v in plan.settings.to_dict().items()}
+    if guidance := getattr(learner, "guidance", None):
+        settled |= guidance.lengths(plan.steps) | {"teacher": plan.settings.teacher}
     described = task.plan.replace(
         settings=plan.settings.replace(**settled), open_settings=()
     ).describe()
@@ -221,6 +229,25 @@ def load_opponent(opponent: Any) -> Any:
     return load_learner(
         Plan.from_description(directory.description()).with_code({}), directory, "best"
     )
+
+
+def load_teacher(teacher: Any) -> Any:
+    """The agent of a run or its folder, or the function of a `module:name`; else `teacher`."""
+    if isinstance(teacher, Run):
+        return teacher.agent
+    if not isinstance(teacher, str):
+        return teacher
+    if not os.path.exists(teacher):
+        return import_user_code(teacher, "teacher")
+    directory = RunDirectory(teacher)
+    try:
+        plan = Plan.from_description(directory.description()).with_code({})
+    except UsageError as error:
+        raise UsageError(
+            f"The teacher {teacher} cannot be opened by its name. In Python, give teacher= what "
+            f"tfrl.load or tfrl.Policy returns for it. {error}"
+        ) from None
+    return load_learner(plan, directory, "best")
 
 
 def _start_from(parent: RunDirectory, learner: Any, algorithm: str) -> None:

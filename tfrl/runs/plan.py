@@ -16,7 +16,7 @@ from tfrl.runs.request import GAME_CODE
 
 DATASETS: dict[str, Any] = dict.fromkeys(("log", "demos", "prefill"), DataConfig)
 DATASETS["text"] = TextFilesConfig
-_NOT_FOR_LOADING = ("wrappers", "optimizer", "transforms", *GAME_CODE)
+_NOT_FOR_LOADING = ("wrappers", "optimizer", "transforms", "teacher", *GAME_CODE)
 _NEVER_IMPORTED = "and tfrl imports nothing that a stored file names"
 
 

@@ -21,6 +21,7 @@ from tfrl.runs.json_values import to_json
 from tfrl.runs.plan import Plan, env_name, transform_names
 from tfrl.runs.replacing import refuse_both
 from tfrl.runs.request import Request, split_settings
+from tfrl.runs.teachers import check_teacher
 
 EVALUATIONS_PER_RUN = 10
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -73,7 +74,7 @@ def new_plan(request: Request, *, is_stored: bool) -> Plan:
     steps = whole_steps(preset["steps"] if experience.steps is None else experience.steps)
     about_run = split_settings(preset, RunConfig.fields())[0] | given_run
     about_run |= _game_settings(experience, about_run, steps, init_from)
-    return Plan(
+    plan = Plan(
         algorithm,
         checked_seed(0 if request.seed is None else request.seed),
         steps,
@@ -88,6 +89,8 @@ def new_plan(request: Request, *, is_stored: bool) -> Plan:
         init_from=init_from,
         open_settings=() if init_from else tuple(k for k in settings.fields() if k not in given),
     )
+    check_teacher(plan)
+    return plan
 
 
 def resumed_plan(description: Mapping[str, Any], request: Request) -> Plan:
@@ -113,13 +116,15 @@ def resumed_plan(description: Mapping[str, Any], request: Request) -> Plan:
             "The run picked its best policy in your own eval_env, and scores from elsewhere would "
             "not compare. Hand it in with eval_env= in Python."
         )
-    return plan.with_code(request.code).replace(
+    plan = plan.with_code(request.code).replace(
         steps=plan.steps if experience.steps is None else whole_steps(experience.steps),
         settings=plan.settings.replace(**settings),
         run=_run_config(plan.learns_from, plan.run.to_dict() | about_run, plan.steps, True),
         eval_env=eval_env,
         datasets=experience.datasets,
     )
+    check_teacher(plan)
+    return plan
 
 
 def check_env(plan: Plan) -> None:
@@ -234,9 +239,10 @@ def _refuse_changes(
     given |= {} if seed is None else {"seed": seed}
     given |= {"env": env} if isinstance(env, str) and plan.env else {}
     for name, value in given.items():
-        # A pretrained model may move. Its learner checks that the weights are the same.
         is_same = to_json(stored[name], tag_tuples=False) == to_json(value, tag_tuples=False)
-        if not is_same and not name.endswith(_STEP_SIZES) and name != "model":
+        # A pretrained model's learner checks that its weights are the same.
+        may_move = name == "model" or (name == "teacher" and stored[name] is not None)
+        if not is_same and not name.endswith(_STEP_SIZES) and not may_move:
             raise UsageError(
                 f"The run has {name}={stored[name]!r}, and resuming cannot change that to "
                 f"{value!r}. Start a new run from its weights with init_from."

@@ -8,6 +8,7 @@ from typing import Any, Self
 from tfrl.configs.registry import given_name, reward_name
 from tfrl.configs.team import CUSTOM
 from tfrl.errors import UsageError
+from tfrl.runs.teachers import sorted_teacher
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Request:
             code["transforms"] = (
                 transforms if isinstance(transforms, list | tuple) else [transforms]
             )
+        named, teacher = sorted_teacher(settings.pop("teacher", None))
+        settings, code = settings | named, code | teacher
         wrappers = settings.get("wrappers", ())
         if callable(wrappers):
             raise UsageError(f"wrappers must be a list, got {wrappers!r}.")
