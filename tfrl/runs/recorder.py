@@ -13,6 +13,7 @@ from tfrl.files import write_text
 from tfrl.formats import FORMAT_VERSION
 from tfrl.runs.directory import RunDirectory
 from tfrl.runs.metrics import RunLog
+from tfrl.runs.seen import store_seen
 from tfrl.training.callbacks import Callback
 from tfrl.training.evaluation import EvaluationResult
 from tfrl.training.trainer import Trainer
@@ -119,9 +120,11 @@ class Recorder(Callback):
         if trainer.best_weights is not None:
             self._directory.require_in_place()
             self._directory.save_policy("best", trainer.best_weights, trainer.best_step)
+            store_seen(trainer.agent, self._directory)
 
     def _save_last(self, trainer: Trainer[Any]) -> None:
         self._directory.save_policy("last", trainer.agent.policy_state(), trainer.agent.steps)
+        store_seen(trainer.agent, self._directory)
 
 
 def _floats(state: Mapping[str, Any]) -> list[np.ndarray]:
