@@ -11,6 +11,9 @@ from tfrl.configs.agent import AgentConfig
 from tfrl.configs.base import setting
 from tfrl.errors import UsageError
 
+# The entry of an agent's `policy_state` with the costs that an evaluation found for its weights.
+EVALUATED_COSTS = "evaluated_costs"
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CostLimitsConfig(AgentConfig):

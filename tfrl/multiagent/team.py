@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from tfrl.agents.base import Agent
+from tfrl.configs.limits import cost_limits_of
 from tfrl.errors import UsageError, suggest
 from tfrl.multiagent.roster import Lineup
 from tfrl.multiagent.streams import StreamReplay
@@ -67,6 +68,10 @@ class Team:
         }
         self.learners = {name: agent for name, agent in self.agents.items() if name not in frozen}
         self.config = next(iter(self.agents.values())).config
+        if cost_limits_of(self):
+            raise UsageError(
+                "cost_limits is for one agent. In a game, put the cost in the rewards."
+            )
         self.steps = self.updates = self.steps_per_batch = 0
 
     def members(self) -> Iterator[tuple[Agent[Any, Any], dict[str, Any]]]:

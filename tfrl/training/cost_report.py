@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tfrl.configs.limits import EVALUATED_COSTS
 from tfrl.envs.infos import column_name
 
 # A mean is surely within its limit if it is so many standard errors below it.
@@ -86,6 +87,11 @@ def cost_report(agent: Any) -> CostReport | None:
     """What a run's evaluation found for the agent's present weights, if one evaluated them."""
     limits = getattr(agent, "limits", None)
     return CostReport(**limits.evaluated) if limits and limits.evaluated else None
+
+
+def stored_report(policy: Mapping[str, Any] | None) -> CostReport | None:
+    """The same for a `policy_state`."""
+    return CostReport(**policy[EVALUATED_COSTS]) if policy and EVALUATED_COSTS in policy else None
 
 
 def limits_warning(agent: Any) -> str | None:

@@ -2,7 +2,7 @@
 
 import itertools
 from array import array
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -83,9 +83,30 @@ class Episodes:
 class EpisodeCounter:
     """Finds the episodes that end in each rollout of N environments."""
 
-    def __init__(self, num_envs: int) -> None:
+    def __init__(self, num_envs: int, costs: Sequence[str] = ()) -> None:
         self.returns = np.zeros(num_envs)
         self.lengths = np.zeros(num_envs, np.int64)
+        self._costs = {key: EpisodeCounter(num_envs) for key in costs}
+
+    def carried_costs(self) -> dict[str, np.ndarray]:
+        """The open episodes' sums `[N]`, for a checkpoint."""
+        return {f"episode_costs/{key}": own.returns for key, own in self._costs.items()}
+
+    def with_costs(
+        self,
+        finished: list[Any],
+        info: Mapping[str, np.ndarray],
+        done: np.ndarray,
+        valid: np.ndarray,
+    ) -> list[Any]:
+        """What `count` gave, with each cost's sum in place of its value in the last `info`."""
+        for key, own in self._costs.items():
+            sums = own.count(np.where(valid, info[key], 0.0).astype(float), done, valid)
+            finished = [
+                (*episode[:3], dict(*episode[3:]) | {key: total})
+                for episode, (_, total, _) in zip(finished, sums, strict=True)
+            ]
+        return finished
 
     def count(
         self, reward: np.ndarray, done: np.ndarray, valid: np.ndarray

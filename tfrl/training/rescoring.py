@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfrl.training.callbacks import Callback
+from tfrl.training.limit_watch import note_costs
 from tfrl.training.trainer import Trainer
 
 
@@ -36,6 +37,8 @@ class Rescoring(Callback):
             try:
                 trainer.agent.load_policy_state(trainer.best_weights)
                 result = trainer.evaluator()
+                note_costs(trainer.agent, result)
+                trainer.best_weights = trainer.agent.policy_state()
             finally:
                 trainer.agent.load_policy_state(latest)
             trainer.best_score = trainer.criterion.score(result.means())
