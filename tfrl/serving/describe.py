@@ -1,6 +1,5 @@
 """What the manifest says about a policy."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from tfrl.errors import UsageError
@@ -13,6 +12,7 @@ from tfrl.serving.names import action_names
 from tfrl.serving.signature import Signature
 from tfrl.serving.tf_runtime import function_specs
 from tfrl.spaces.features import candidates_leaf
+from tfrl.training.seen import seen_by
 
 
 def model_and_origin(agent: Any) -> tuple[Model, dict[str, Any] | None]:
@@ -27,17 +27,16 @@ def model_and_origin(agent: Any) -> tuple[Model, dict[str, Any] | None]:
     return agent.model, origin_of(agent)
 
 
-def describe_policy(
-    signature: Signature, origin: Mapping[str, Any] | None, *, samples_by_default: bool
-) -> Manifest:
-    """The features in their order, the actions, how it samples, and the spaces."""
+def describe_policy(signature: Signature, *, samples_by_default: bool) -> Manifest:
+    """The features, in order and with their ranges, the actions, how it samples, and the spaces."""
     model, epsilon = signature.model, signature.epsilon
-    spaces = model.spaces
+    spaces, seen = model.spaces, seen_by(model)
     if epsilon is None and isinstance(model, QModel):
         epsilon = float(str(model.epsilon.numpy()))  # 0.05, not its float32 neighbour in full.
     return {
         **describe_spaces(spaces),
-        "kept_bounds": list((origin or {}).get("kept_bounds", ())),
+        "kept_bounds": seen.kept_bounds(),
+        "ranges": seen.ranges.to_dict(),
         "action_names": action_names(spaces),
         "samples_by_default": samples_by_default,
         "epsilon": epsilon,

@@ -44,9 +44,7 @@ def export_model(
     model.initialize()
     unsupported = litert.UNSUPPORTED if format == "litert" else ()
     signature = Signature(model, unsupported=unsupported, epsilon=epsilon)
-    policy = describe_policy(
-        signature, origin, samples_by_default=bool(sample) or epsilon is not None
-    )
+    policy = describe_policy(signature, samples_by_default=bool(sample) or epsilon is not None)
 
     def write(path: Path, version: int) -> None:
         manifest = new_manifest("policy", format, version, origin) | policy

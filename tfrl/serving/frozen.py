@@ -31,7 +31,7 @@ class FrozenModel:
             model, unsupported=litert.UNSUPPORTED, epsilon=epsilon, masked=self.takes_mask
         )
         self._weights = [weight.numpy() for weight in model.weights]
-        policy = describe_policy(self._signature, origin, samples_by_default=False)
+        policy = describe_policy(self._signature, samples_by_default=False)
         self.manifest = new_manifest("policy", "agent", 1, origin) | policy
 
     def best(self, arrays: Arrays) -> Arrays:
