@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrl.analysis.runs import StoredRun
 from tfrl.analysis.statistics import Estimate, bootstrap_iqm
-from tfrl.envs.infos import SUCCESS
+from tfrl.envs.infos import SUCCESS, column_name
 from tfrl.runs.tables import Columns
 
 SUCCESS_RATE = "success_rate"
@@ -36,6 +36,19 @@ def episode_metrics(run: StoredRun) -> list[str]:
         if name not in ("step", "seconds")
     ]
     return keys + [SUCCESS_RATE] * (SUCCESS in names)
+
+
+def limits_of(run: StoredRun) -> dict[str, float]:
+    return dict((run.record.get("settings") or {}).get("cost_limits", {}))
+
+
+def limit_on(run: StoredRun, metric: str) -> float | None:
+    """The run's limit on one of its `episode_metrics`, if it has one."""
+    for key, limit in limits_of(run).items():
+        name = column_name(key)
+        if metric == (f"info.{name}" if name in run.metrics else name):
+            return limit
+    return None
 
 
 def training_curve(run: StoredRun, metric: str, axis: str) -> Curve:

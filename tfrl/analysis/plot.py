@@ -27,6 +27,7 @@ _EPISODE_WINDOW = 20
 _MAX_POINTS, _MAX_MARKERS = 2000, 40
 _TRAINING: dict[str, Any] = {"linewidth": 1.5}
 _EVALUATION: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--", "marker": "o", "markersize": 4}
+_LIMIT: dict[str, Any] = {"linewidth": 1.5, "linestyle": ":"}
 
 
 def plot_runs(
@@ -45,7 +46,8 @@ def plot_runs(
         run_dirs: Run directories, or folders that hold some.
         out: The file to write or replace.
         metrics: `return`, `length`, `success_rate`, keys of `info` or columns of metrics.csv. By
-            default the return and what `best_by` names, or the losses if no episode was played.
+            default the return, what `best_by` names and each limited cost, or the losses if no
+            episode was played.
         x: `steps`, `episodes`, `seconds` or `updates`. By default steps, if any were taken.
         smooth: The points in a trailing mean of the training curves. By default 20 episodes,
             and 1 for other metrics.
@@ -127,6 +129,7 @@ def _choose_metrics(runs: Sequence[StoredRun], asked: str | Sequence[str] | None
             Criterion((run.record.get("run") or {}).get("best_by", "return")).name for run in runs
         }
         chosen |= {name for run in runs for name in run.record.get("plotted", ())}
+        chosen |= {x for x in episodic for run in runs if curves.limit_on(run, x) is not None}
         scores = [name for name in episodic if name == "return" or name in chosen]
         return ([] if has_played else [name for name in logged if "loss" in name]) or scores
     known = [*episodic, *logged]
@@ -171,6 +174,10 @@ def _draw_experiment(
                 *(len(present), len(seeds), experiment.label, name, metric),
             )
         _draw_seeds(panel, present, {**style, "color": colour, "label": name})
+    if (limit := curves.limit_on(experiment.runs[0], metric)) is not None:
+        panel.axhline(limit, color=colour, label="limit", **_LIMIT)
+        if limit > 0:  # Early costs are often so large that a linear axis would hide the limit.
+            panel.set_yscale("symlog", linthresh=2 * limit, linscale=2)
 
 
 def _draw_seeds(panel: Axes, seeds: list[Curve], style: dict[str, Any]) -> None:
@@ -202,6 +209,7 @@ def _label_panel(panel: Axes, metric: str, axis: str, window: int, is_episodic: 
         keys = {
             "training": (f"training{mean}", _TRAINING),
             "evaluation": ("evaluation", _EVALUATION),
+            "limit": ("limit", _LIMIT),
         }
         handles = [
             Line2D([], [], color="0.3", label=label, **style)

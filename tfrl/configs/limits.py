@@ -56,8 +56,8 @@ def read_cost_limits(value: Any) -> dict[str, float]:
 
 
 def cost_limits_of(learner: Any) -> dict[str, float]:
-    """Those of an agent. Anything else that acts or learns has none."""
-    return getattr(getattr(learner, "config", None), "cost_limits", {})
+    """Those of an agent or a `Policy`. Anything else that acts or learns has none."""
+    return getattr(getattr(learner, "config", learner), "cost_limits", {})
 
 
 def _from_text(text: str) -> list[tuple[str, Any]]:

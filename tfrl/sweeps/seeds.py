@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tfrl.analysis.curves import limits_of
 from tfrl.analysis.plot import draw_own_curve, plot_runs
 from tfrl.analysis.runs import StoredRun
 from tfrl.analysis.statistics import FEW_SEEDS, bootstrap_iqm
@@ -23,6 +24,7 @@ from tfrl.runs.trackers.clients import sweep_member
 from tfrl.sweeps.folders import SweepFolder, new_folder
 from tfrl.sweeps.jobs import Job, run_jobs
 from tfrl.sweeps.sending import pickled_call
+from tfrl.training.cost_report import CostReport
 
 RECORD = "seeds.json"
 _log = logging.getLogger("tfrl")
@@ -38,6 +40,7 @@ class SeedsResult:
         errors: By seed: why it failed.
         iqm: The interquartile mean of the scores, or `None` without any.
         interval: Its 95% bootstrap interval.
+        costs: By seed: how its last evaluation stood to any `cost_limits`.
     """
 
     run_dir: Path
@@ -46,6 +49,7 @@ class SeedsResult:
     errors: dict[int, str]
     iqm: float | None
     interval: tuple[float, float] | None
+    costs: dict[int, CostReport] = dataclasses.field(default_factory=dict)
 
     def __str__(self) -> str:
         lines = [f"Seed {seed}: {self._outcome(seed)}" for seed in self.seeds]
@@ -64,6 +68,8 @@ class SeedsResult:
     def _outcome(self, seed: int) -> str:
         if seed in self.errors:
             return f"failed. {self.errors[seed]} See {_log_file(self.run_dir, seed)}."
+        if costs := self.costs.get(seed):
+            return f"{self.scores[seed]:.6g}, {costs}{'' if costs.is_within else ': over a limit'}"
         has_score = seed in self.scores
         return f"{self.scores[seed]:.6g}" if has_score else "no evaluation and no finished episode."
 
@@ -164,14 +170,19 @@ class Seeds:
 
 def summarize(folder: Path, seeds: Sequence[int], errors: Mapping[int, str]) -> SeedsResult:
     """Writes summary.json and curves.png of the seeds that finished."""
-    scores, errors = {}, dict(errors)
+    scores, costs, errors = {}, {}, dict(errors)
     for seed in (seed for seed in seeds if seed not in errors):
         try:
-            if (score := StoredRun(_run_folder(folder, seed)).final_score) is not None:
+            run = StoredRun(_run_folder(folder, seed))
+            if (score := run.final_score) is not None:
                 scores[seed] = score
+            if (limits := limits_of(run)) and len(run.evaluations.get("step", ())):
+                last = {name: column[-1] for name, column in run.evaluations.items()}
+                costs[seed] = CostReport.of_columns(limits, last)
         except TfrlError as unreadable:
             errors[seed] = str(unreadable)
     summary: dict[str, Any] = {"returns": scores, "errors": errors}
+    summary |= {"costs": {seed: own.columns() for seed, own in costs.items()}} if costs else {}
     iqm, interval = None, None
     if scores:
         iqm, low, high = map(float, bootstrap_iqm(list(scores.values())))
@@ -181,7 +192,7 @@ def summarize(folder: Path, seeds: Sequence[int], errors: Mapping[int, str]) -> 
     # Runs too short to finish an episode have nothing to draw.
     with contextlib.suppress(UsageError):
         plot_runs([_run_folder(folder, s) for s in seeds if s not in errors], folder / "curves.png")
-    return SeedsResult(folder, list(seeds), scores, errors, iqm, interval)
+    return SeedsResult(folder, list(seeds), scores, errors, iqm, interval, costs)
 
 
 def _train_seed(plan: Plan, folder: Path, callbacks: Sequence[Any], progress: bool) -> None:

@@ -1,6 +1,7 @@
 """An Optuna study in a folder, on which any number of processes can work."""
 
 import contextlib
+import dataclasses
 import gc
 import json
 import logging
@@ -15,10 +16,12 @@ from typing import Any
 import filelock
 import numpy as np
 
+from tfrl.configs.limits import cost_limits_of
 from tfrl.configs.tuning import Range, Space, TuneConfig
 from tfrl.errors import DivergedError, StorageError, TfrlError, UsageError, import_extra
 from tfrl.runs.trackers.clients import sweep_member
 from tfrl.training.callbacks import Callback
+from tfrl.training.cost_report import CostReport
 from tfrl.training.criterion import Criterion
 
 STUDY_NAME, JOURNAL = "tfrl", "study.journal"
@@ -40,7 +43,8 @@ class Pruning(Callback):
         self._trial, self.has_pruned = trial, False
 
     def on_evaluation(self, trainer: Any, result: Any) -> None:
-        if math.isnan(trainer.last_score):
+        # A score over the limits would have the trials that keep them pruned.
+        if math.isnan(trainer.last_score) or not result.within_limits:
             return
         self._trial.report(trainer.last_score, len(trainer.evaluations))
         is_running = trainer.position < trainer.target and trainer.stop_reason is None
@@ -53,7 +57,8 @@ class Study:
     """The first trial changes no setting. The others draw from `space`, by TPE.
 
     A trial's user attributes are its `changes`, its `seed` and its `outcome`: complete, pruned,
-    diverged or failed. One that was interrupted has no outcome, and does not count.
+    diverged or failed. One that was interrupted has no outcome, and does not count. With
+    `cost_limits`, its `costs` are the fields of a `CostReport`.
     """
 
     def __init__(
@@ -89,9 +94,10 @@ class Study:
         return [t for t in self._study.trials if t.state.is_finished() and _counts(t)]
 
     def best(self) -> Any:
-        """The complete trial with the best score, or `None`."""
+        """The complete trial with the best score among those closest to the limits, or `None`."""
         complete = (trial for trial in self.ended() if trial.user_attrs["outcome"] == "complete")
-        return max(complete, key=lambda trial: self._criterion.sign * trial.value, default=None)
+        sign = self._criterion.sign
+        return max(complete, key=lambda t: (-costs_of(t).excess, sign * t.value), default=None)
 
     def work(self, train: Callable[..., Any], on_best: Callable[[Any], None]) -> None:
         """Runs trials through `train(seed=, callbacks=, **changes)` until there are enough, or
@@ -157,12 +163,16 @@ class Study:
         changes, score, message = trial.user_attrs["changes"], None, None
         try:
             run = train(seed=trial.user_attrs["seed"], callbacks=[pruning], **changes)
-            scores = map(self._criterion.score, run.trainer.evaluation_means[-_SCORED_EVALUATIONS:])
-            recent = [score for score in scores if not math.isnan(score)]
+            rows = run.trainer.evaluation_means[-_SCORED_EVALUATIONS:]
+            recent = [score for score in map(self._criterion.score, rows) if not math.isnan(score)]
             if not recent or not all(map(math.isfinite, recent)):
                 name = self._criterion.name
                 raise UsageError(f"The run has no finite evaluation {name} to be scored by.")
             score = statistics.fmean(recent)
+            if limits := cost_limits_of(run.agent):
+                report = CostReport.of_columns(limits, *rows)
+                trial.set_user_attr("costs", dataclasses.asdict(report))
+                trial.set_constraint("cost_limits", report.excess)
             outcome = "pruned" if pruning.has_pruned else "complete"
         except DivergedError as error:
             outcome, message = "diverged", str(error)
@@ -173,6 +183,7 @@ class Study:
             trial.set_user_attr("error", message)
         self._tell(trial, outcome, score)
         result = f"{outcome}, {score:.6g}" if score is not None else outcome
+        result += f", {costs}" if (costs := costs_of(trial)).limits else ""
         shown = " ".join(f"{k}={json.dumps(v, separators=(',', ':'))}" for k, v in changes.items())
         _log.info(
             "Trial %d: %s, in %.0f s. %s%s",
@@ -191,6 +202,11 @@ class Study:
             # TPE steers away from pruned trials, but would not learn from a failed one.
             is_poor = outcome in ("pruned", "diverged")
             self._study.tell(trial, state=states.PRUNED if is_poor else states.FAIL)
+
+
+def costs_of(trial: Any) -> CostReport:
+    """Without `cost_limits` or a score, a report on no costs."""
+    return CostReport(**trial.user_attrs.get("costs", {}))
 
 
 def _drop_cut_line(journal: Path) -> None:

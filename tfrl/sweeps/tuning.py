@@ -23,6 +23,7 @@ from tfrl.sweeps.folders import SweepFolder, new_folder, options_of
 from tfrl.sweeps.jobs import Job, run_jobs
 from tfrl.sweeps.sending import pickled_call
 from tfrl.sweeps.trials import require_restorable, run_trials
+from tfrl.training.cost_report import CostReport
 
 RECORD = "study.json"
 _FREE_ON_RESUME = ("trials", "prune", "parallel")
@@ -33,12 +34,16 @@ _log = logging.getLogger("tfrl")
 
 
 class Trial(NamedTuple):
-    """`outcome` is complete, pruned, diverged or failed. Only a complete trial has a `score`."""
+    """`outcome` is complete, pruned, diverged or failed. Only a complete trial has a `score`.
+
+    `costs` holds the means of any `cost_limits` over the same evaluations as the score.
+    """
 
     number: int
     outcome: str
     score: float | None
     changes: dict[str, Any]
+    costs: CostReport = CostReport()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +55,7 @@ class StudyResult:
             `train` or `train_seeds`, beside the algorithm, the environment, the length and any
             `model` or `torso`.
         best: That trial. Its score is the mean of its last three evaluations, by `best_by`.
+            With `cost_limits` it is the best within them, or else the closest.
         trials: All that have ended, of the `wanted` number.
     """
 
@@ -63,9 +69,12 @@ class StudyResult:
         counts = collections.Counter(trial.outcome for trial in self.trials)
         shares = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
         changes = " ".join(as_flags(self.best.changes)) or "It changed no setting."
+        costs = self.best.costs
+        score = f"{self.best.score:.6g}" + (f" and {costs}" if costs.limits else "")
+        title = "Best" if costs.is_within else "No trial was within cost_limits. Closest"
         return (
             f"{len(self.trials)} of {self.wanted} trials: {shares}.\n"
-            f"Best: trial {self.best.number}, with {self.best.score:.6g}. {changes}"
+            f"{title}: trial {self.best.number}, with {score}. {changes}"
         )
 
 
@@ -200,4 +209,4 @@ def _searchable(plan: Plan, written: Mapping[str, Any] | None) -> dict[str, Any]
 def _as_trial(trial: Any) -> Trial:
     outcome = trial.user_attrs["outcome"]
     score = trial.value if outcome == "complete" else None
-    return Trial(trial.number, outcome, score, trial.user_attrs["changes"])
+    return Trial(trial.number, outcome, score, trial.user_attrs["changes"], studies.costs_of(trial))

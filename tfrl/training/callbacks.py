@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from tfrl.configs.limits import cost_limits_of
 from tfrl.errors import UsageError
+from tfrl.training.cost_report import CostReport
 
 if TYPE_CHECKING:
     from tfrl.training.evaluation import EvaluationResult
@@ -77,7 +79,7 @@ def callback_list(callbacks: Any) -> list[Callback]:
 
 
 class StopAtReturn(Callback):
-    """Stops once the score is good enough.
+    """Stops once the score is good enough, and any `cost_limits` are surely kept.
 
     Args:
         target: The score that an evaluation must reach, in the measure of `best_by`.
@@ -98,10 +100,14 @@ class StopAtReturn(Callback):
 
     def on_update(self, trainer: "Trainer[Any]", metrics: dict[str, float]) -> None:
         if trainer.evaluator is None and len(trainer.episodes) >= self.window:
-            self._check(trainer, trainer.episodes.recent_return(self.window))
+            limits, episodes = cost_limits_of(trainer.agent), trainer.episodes
+            costs = {key: episodes.info[key][-self.window :] for key in limits}
+            if CostReport.of_episodes(limits, costs).is_sure:
+                self._check(trainer, episodes.recent_return(self.window))
 
     def on_evaluation(self, trainer: "Trainer[Any]", result: "EvaluationResult") -> None:
-        self._check(trainer, trainer.last_score)
+        if result.cost_report.is_sure:
+            self._check(trainer, trainer.last_score)
 
     def _check(self, trainer: "Trainer[Any]", mean: float | None) -> None:
         criterion = trainer.criterion
@@ -110,7 +116,7 @@ class StopAtReturn(Callback):
 
 
 class StopOnPlateau(Callback):
-    """Stops once evaluations no longer improve.
+    """Stops once evaluations no longer improve. Coming closer to `cost_limits` counts first.
 
     Args:
         patience: Evaluations in a row that may bring no gain.
@@ -127,6 +133,7 @@ class StopOnPlateau(Callback):
             raise UsageError(f"patience must be at least 1, got {patience}.")
         self.patience, self.min_delta = patience, min_delta
         self._best, self._waited, self._best_by = -math.inf, 0, "return"
+        self._rank: tuple[float, bool] | None = None
 
     def on_train_begin(self, trainer: "Trainer[Any]") -> None:
         if trainer.evaluator is None:
@@ -137,17 +144,20 @@ class StopOnPlateau(Callback):
     def on_evaluation(self, trainer: "Trainer[Any]", result: "EvaluationResult") -> None:
         self._waited += 1
         score = trainer.criterion.sign * trainer.criterion.score(result.means())
-        if score > self._best + self.min_delta:
-            self._best, self._waited = score, 0
+        rank = result.cost_report.rank
+        if (rank, score) > (self._rank or rank, self._best + self.min_delta):
+            self._rank, self._best, self._waited = rank, score, 0
         if self._waited >= self.patience:
             trainer.stop(f"{self.patience} evaluations brought no improvement")
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self._best, "waited": self._waited, "best_by": self._best_by}
+        own = {"best": self._best, "waited": self._waited, "best_by": self._best_by}
+        return own | {"rank": self._rank}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._best, self._waited = state["best"], state["waited"]
         self._best_by = state.get("best_by", "return")
+        self._rank = tuple(state["rank"]) if state.get("rank") else None
 
 
 class TimeBudget(Callback):

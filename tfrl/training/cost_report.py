@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from statistics import fmean
 from typing import Any, Self
 
 import numpy as np
@@ -22,9 +23,9 @@ class CostReport:
     It prints as "heat 4.2 ± 0.3 (limit 5)".
     """
 
-    limits: Mapping[str, float]
-    means: Mapping[str, float]
-    errors: Mapping[str, float]
+    limits: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    means: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    errors: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of_episodes(cls, limits: Mapping[str, float], costs: Mapping[str, np.ndarray]) -> Self:
@@ -34,11 +35,13 @@ class CostReport:
         return cls(dict(limits), means, errors)
 
     @classmethod
-    def of_columns(cls, limits: Mapping[str, float], row: Mapping[str, float]) -> Self:
-        """From a row that holds what `columns` gave."""
-        means = {key: float(row[f"mean_{column_name(key)}"]) for key in limits}
-        errors = {key: float(row[f"stderr_{column_name(key)}"]) for key in limits}
-        return cls(dict(limits), means, errors)
+    def of_columns(cls, limits: Mapping[str, float], *rows: Mapping[str, float]) -> Self:
+        """From evaluations' `columns`. Several are averaged; they share seeds, and so errors."""
+
+        def averages(kind: str) -> dict[str, float]:
+            return {k: fmean(row[f"{kind}_{column_name(k)}"] for row in rows) for k in limits}
+
+        return cls(dict(limits), averages("mean"), averages("stderr"))
 
     @property
     def bounds(self) -> dict[str, float]:
@@ -46,9 +49,14 @@ class CostReport:
         return {key: mean + _SURE_ERRORS * self.errors[key] for key, mean in self.means.items()}
 
     @property
+    def excess(self) -> float:
+        """The sum of the shares by which the means exceed their limits."""
+        return self._excess(self.means)
+
+    @property
     def is_within(self) -> bool:
         """Whether every mean is at most its limit."""
-        return not self._excess(self.means)
+        return not self.excess
 
     @property
     def is_sure(self) -> bool:
@@ -58,7 +66,7 @@ class CostReport:
     @property
     def rank(self) -> tuple[float, bool]:
         """Higher is better: less far over the limits, and then surely within them."""
-        return -self._excess(self.means), self.is_sure
+        return -self.excess, self.is_sure
 
     def columns(self) -> dict[str, float]:
         """For `evaluations.csv`; nothing without limits."""
@@ -75,7 +83,6 @@ class CostReport:
         )
 
     def _excess(self, costs: Mapping[str, float]) -> float:
-        """The sum of the shares by which `costs` exceed their limits."""
         return sum(
             (costs[key] - limit) / (abs(limit) or 1)
             for key, limit in self.limits.items()

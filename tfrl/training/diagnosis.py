@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfrl.agents.base import Agent
+from tfrl.configs.limits import cost_limits_of
 from tfrl.training.callbacks import Callback
 
 if TYPE_CHECKING:
@@ -40,7 +41,9 @@ class Diagnosis(Callback):
         is_one_agent = isinstance(trainer.agent, Agent)
         if trainer.interrupted or not is_one_agent or len(self._series["step"]) < _MIN_ROWS:
             return
-        checks = (self._critic, self._entropy, self._q_values, self._last_policy)
+        checks = [self._critic, self._entropy]
+        if not cost_limits_of(trainer.agent):  # A penalty moves Q, and a limit lowers the return.
+            checks += [self._q_values, self._last_policy]
         self.findings = [text for check in checks for text in check(trainer)]
         for text in self.findings:
             logging.getLogger("tfrl").warning("%s", text)

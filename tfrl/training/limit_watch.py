@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfrl.errors import UsageError
 from tfrl.training.callbacks import Callback
-from tfrl.training.cost_report import stored_report
+from tfrl.training.cost_report import cost_report, stored_report
 from tfrl.training.evaluation import EvaluationResult
 
 if TYPE_CHECKING:
@@ -68,6 +68,10 @@ class LimitWatch(Callback):
                 "More eval_episodes would tell.",
                 *(step, best),
             )
+        last = cost_report(trainer.agent)
+        if best and last and best.is_within and not last.is_within:
+            message = "The last policy is over its cost_limits: %s. Use the best, from step %s."
+            _log.warning(message, last, step)
 
 
 def note_costs(agent: Any, result: EvaluationResult) -> None:

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from tfrl.configs.limits import cost_limits_of
 from tfrl.training.callbacks import Callback
+from tfrl.training.cost_report import CostReport
 
 if TYPE_CHECKING:
     from tfrl.training.trainer import Trainer
@@ -54,6 +56,10 @@ class ProgressBar(Callback):
         if trainer.last_score is not None:
             name = f"{trainer.criterion.name} ".removeprefix("return ")
             parts.append(f"eval {name}{_short(trainer.last_score)}")
+            costs = CostReport.of_columns(
+                cost_limits_of(trainer.agent), trainer.evaluation_means[-1]
+            )
+            parts += [f"{key} {_short(costs.means[key])}/{x:g}" for key, x in costs.limits.items()]
         if self._first and steps > self._first[1]:
             speed = (steps - self._first[1]) / (time.monotonic() - self._first[0])
             left = datetime.timedelta(seconds=round(max(trainer.target - steps, 0) / speed))
