@@ -1,0 +1,160 @@
+"""Decides for one observation at a time, with weights that no update is changing."""
+
+import collections
+import dataclasses
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.agents.base import Agent
+from tfrl.errors import DivergedError, UsageError
+from tfrl.models.actor import Actor
+from tfrl.models.actor_critic import ActorCriticModel
+from tfrl.models.inputs import APPLIED_LOG_PROB, POLICY_SCALE, Arrays, environment_action
+from tfrl.online.collector import JournalCollector
+from tfrl.online.records import ALLOWED, Fields
+from tfrl.spaces.actions import mask_leaves_no_action, require_item_to_choose
+
+# Noise is drawn for so many decisions at once.
+_NOISE_ROWS = 256
+
+
+@dataclasses.dataclass(slots=True)
+class _Carried:
+    """What goes from one decision of an episode to its next."""
+
+    state: np.ndarray
+    normal: np.ndarray | None = None
+    decisions: int = 0
+    last: str = ""
+    time: float = 0.0
+
+
+class Decider:
+    """One thread at a time may call it, except for `read_weights`."""
+
+    def __init__(self, agent: Agent[Any, Any], collector: JournalCollector) -> None:
+        self._agent, self._records = agent, collector.records
+        self._timeout = collector.config.episode_timeout
+        self._spaces, self._noise = agent.spaces, agent.noise
+        self._state_size = agent.model.state_size
+        self._keeps_draw = isinstance(agent.model, ActorCriticModel) and bool(self._noise.normal)
+        self._actor = _CopyingActor(agent, [*agent.extras, *[APPLIED_LOG_PROB] * self._keeps_draw])
+        self._epsilon = np.zeros(1, np.float32)
+        self._rng = np.random.default_rng([agent.seed, 3, collector.counts()["decisions"]])
+        self._drawn: list[tuple[np.ndarray, ...]] = []
+        self._carries = bool(self._state_size or self._noise.carry or self._noise.hold > 1)
+        self._episodes: collections.OrderedDict[str, _Carried] = collections.OrderedDict()
+        self._by_last: dict[str, str] = {}
+        for name, episode in collector.ledger.open.items():
+            if episode.memory is not None:
+                state = np.array([episode.memory], np.float32)
+                self._episodes[name] = _Carried(state, last=episode.last, time=episode.time)
+                self._by_last[episode.last] = name
+        self.take(*self.read_weights())
+
+    def read_weights(self) -> tuple[list[np.ndarray], float]:
+        """The arguments of `take`. Only the learner's thread may call it, between updates."""
+        return self._actor.weights(), self._agent.epsilon(self._agent.steps)
+
+    def take(self, weights: list[np.ndarray], epsilon: float) -> None:
+        self._actor.sync(weights)
+        self._epsilon[0] = epsilon
+
+    def decide(self, arrays: Arrays, episode: str | None) -> tuple[Any, Fields, Any]:
+        """For checked `arrays`: the action, the decision's record, and what `keep` takes."""
+        spaces, mask = self._spaces, arrays.get(ALLOWED)
+        if mask is not None and mask_leaves_no_action(spaces, mask).any():
+            raise UsageError("The action mask allows no action.")
+        require_item_to_choose(spaces, arrays, mask)
+        inputs, noise, before, after = [*arrays.values()], self._next_noise(), None, None
+        if self._carries:
+            before = self._episodes.get(episode or "")
+            before = before or _Carried(np.zeros((1, self._state_size), np.float32))
+            inputs += [before.state] if self._state_size else []
+            noise = self._carried_noise(noise, before)
+        results = self._actor.act([*inputs, *noise, self._epsilon])
+        outputs = dict(zip(self._actor.output_names, results, strict=True))
+        record = self._records.fields(arrays) | self._choice(outputs) | {"episode": episode}
+        if before:
+            state = outputs.get("state", before.state)
+            after = _Carried(state, noise[-1], before.decisions + 1)
+            if self._state_size:
+                record |= {"state": before.state[0].tolist(), "memory": state[0].tolist()}
+        return environment_action(spaces.action_layout, outputs, 0), record, after
+
+    def keep(self, episode: str | None, decision: str, carried: _Carried | None) -> None:
+        """Once a decision is in the journal, its episode goes on from it."""
+        if episode is None or carried is None:
+            return
+        if earlier := self._episodes.pop(episode, None):
+            del self._by_last[earlier.last]
+        carried.last, carried.time = decision, time.time()
+        self._episodes[episode], self._by_last[decision] = carried, episode
+        while (oldest := next(iter(self._episodes.values()))).time + self._timeout < carried.time:
+            self.end(oldest.last)
+
+    def end(self, decision: str) -> None:
+        """Forgets the episode whose latest decision this is."""
+        if decision in self._by_last:
+            del self._episodes[self._by_last.pop(decision)]
+
+    def _next_noise(self) -> tuple[np.ndarray, ...]:
+        if not self._drawn:
+            noise = self._noise.draw(self._rng, _NOISE_ROWS, 1)
+            self._drawn = list(zip(*noise.values(), strict=True)) or [()]
+        return self._drawn.pop()
+
+    def _carried_noise(
+        self, noise: tuple[np.ndarray, ...], before: _Carried
+    ) -> tuple[np.ndarray, ...]:
+        if before.normal is None or not self._noise.normal:
+            return noise
+        if before.decisions % self._noise.hold:
+            return (*noise[:-1], before.normal)
+        return (*noise[:-1], noise[-1] + np.float32(self._noise.carry) * before.normal)
+
+    def _choice(self, outputs: Arrays) -> Fields:
+        """The action, how likely it was, and what else the update needs of this moment."""
+        records, names = self._records, self._spaces.action_layout.names
+        log_prob = float(outputs["log_prob"][0])
+        if not math.isfinite(log_prob):
+            raise DivergedError("The policy's outputs are not finite for this observation.")
+        fields: Fields = {"action": records.action_field([outputs[name] for name in names])}
+        if self._spaces.is_discrete:
+            fields["propensity"] = math.exp(log_prob)
+        else:
+            applied = float(outputs[APPLIED_LOG_PROB][0]) if self._keeps_draw else log_prob
+            fields["log_prob"] = applied - records.log_stretch
+        if self._keeps_draw:
+            drawn = records.action_field([outputs[POLICY_SCALE + name] for name in names])
+            fields["draw"] = {"action": drawn, "log_prob": log_prob}
+        if self._agent.extras:
+            fields["extras"] = {name: outputs[name][0].tolist() for name in self._agent.extras}
+        return fields
+
+
+class _CopyingActor(Actor):
+    """Acts on the weights of its last `sync`, even where TensorFlow would read the live ones."""
+
+    def __init__(self, agent: Agent[Any, Any], extras: Sequence[str]) -> None:
+        options = {"masked": agent.spaces.masked, "eager": agent.config.run_eagerly}
+        calls = agent.rollout_length(1)
+        super().__init__(agent.model, 1, sample=True, extras=extras, calls=calls, **options)
+        self._copies: list[Any] | None = None
+        if self.backend == "tf.function" and not self._draws:
+            self._function_of_copies = self.stateless().get_concrete_function()
+            self._copies, self.act = [], self._act_on_copies
+
+    def sync(self, values: Sequence[np.ndarray] | None = None) -> None:
+        super().sync(values)
+        if self._copies is not None and values is not None:
+            self._copies = [tf.constant(x) for x in values[: len(values) - len(self.outside)]]
+
+    def _act_on_copies(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        outputs = self._function_of_copies(*map(tf.constant, inputs), *self._copies or ())
+        return [output.numpy() for output in outputs]
