@@ -87,6 +87,7 @@ def run_plan(
     overwrite: bool = False,
     callbacks: Sequence[Callback] = (),
     progress: bool = True,
+    open_task: Any = None,
 ) -> Run:
     """Builds the run and trains it to its end. Without a `directory`, nothing is written."""
     if plan.preset and not resume:
@@ -99,7 +100,9 @@ def run_plan(
     if plan.run.device == "cpu":  # That scope starts TensorFlow before an agent can choose.
         choose_threads(tensorflow_variables(plan, None))
     with on_device(plan.run.device), contextlib.ExitStack() as cleanup:
-        trainer = build(plan, cleanup, hooks, resumed=directory if resume else None)
+        trainer = build(
+            plan, cleanup, hooks, resumed=directory if resume else None, open_task=open_task
+        )
         if directory is None:
             trainer.train(steps=plan.steps)
         else:
@@ -116,8 +119,12 @@ def build(
     callbacks: Sequence[Callback] = (),
     *,
     resumed: RunDirectory | None = None,
+    open_task: Any = None,
 ) -> Trainer[Any]:
-    """The trainer for `plan`, before any checkpoint is loaded. `cleanup` closes what it opens."""
+    """The trainer for `plan`, before any checkpoint is loaded. `cleanup` closes what it opens.
+
+    `open_task` takes the place of the plan's own `Task` class.
+    """
     needs_start = plan.init_from is not None and not (resumed and resumed.checkpoints.paths())
     parent = RunDirectory(str(plan.init_from)) if needs_start else None
 
@@ -132,7 +139,7 @@ def build(
     if plan.run.env_backend == "graph":  # It starts TensorFlow before an agent can choose.
         choose_threads(tensorflow_variables(plan, None))
     try:
-        task = task_class(plan)(plan, cleanup, earlier=resumed or parent)
+        task = (open_task or task_class(plan))(plan, cleanup, earlier=resumed or parent)
     except GameGivenError:
         if plan.learns_from != "env" or resumed:
             raise

@@ -21,6 +21,7 @@ from tfrl.runs.json_values import to_json
 from tfrl.runs.plan import Plan, env_name, transform_names
 from tfrl.runs.replacing import refuse_both
 from tfrl.runs.request import Request, split_settings
+from tfrl.spaces.description import Spaces
 from tfrl.runs.teachers import check_teacher
 
 EVALUATIONS_PER_RUN = 10
@@ -73,6 +74,9 @@ def new_plan(request: Request, *, is_stored: bool) -> Plan:
 
     steps = whole_steps(preset["steps"] if experience.steps is None else experience.steps)
     about_run = split_settings(preset, RunConfig.fields())[0] | given_run
+    if getattr(settings, "cost_limits", None):
+        # Evaluations steer the multipliers, and show which policies are within the limits.
+        about_run.setdefault("eval_every", -(-steps // (2 * EVALUATIONS_PER_RUN)))
     about_run |= _game_settings(experience, about_run, steps, init_from)
     plan = Plan(
         algorithm,
@@ -95,6 +99,11 @@ def new_plan(request: Request, *, is_stored: bool) -> Plan:
 
 def resumed_plan(description: Mapping[str, Any], request: Request) -> Plan:
     """The plan of a resumed run. Its length, step sizes, logging and files' places may change."""
+    if "online" in description and not isinstance(request.env, Spaces):
+        raise UsageError(
+            "The run learns from a system that calls it. Go on with tfrl.Online(run_dir=...) or "
+            "tfrl serve --learn, or give it as init_from."
+        )
     plan = Plan.from_description(description, request.algo)
     request = request.with_model_as_setting() if plan.settings.is_pretrained else request
     experience = resumed_experience(plan.learns_from, plan.datasets, request)

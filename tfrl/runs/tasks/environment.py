@@ -26,16 +26,7 @@ class EnvironmentTask(Task):
     def open(self, earlier: Spaces | None) -> Spaces:
         plan = self.plan
         self._eval_env, self._eval_options = self._evaluation_source()
-        self._envs = make_env(
-            plan.env,
-            # With workers, one environment here only shows its spaces.
-            num_envs=None if plan.run.num_workers else plan.settings.num_envs,
-            seed=environment_seed(plan.seed),
-            encode=plan.settings.encode,
-            **plan.env_options(),
-        )
-        if not is_built(plan.env):
-            self.cleanup.enter_context(self._envs)
+        self._envs = self.open_envs()
         spaces = self._envs.spaces.encoded(plan.settings.encode)
         self._logs = {}
         if demos := plan.datasets.get("demos"):
@@ -53,6 +44,20 @@ class EnvironmentTask(Task):
         self.findings["wrappers"] = list(self._envs.wrapper_names)
         self.require_same(earlier, self._envs.spaces)
         return spaces
+
+    def open_envs(self) -> Envs:
+        plan = self.plan
+        envs = make_env(
+            plan.env,
+            # With workers, one environment here only shows its spaces.
+            num_envs=None if plan.run.num_workers else plan.settings.num_envs,
+            seed=environment_seed(plan.seed),
+            encode=plan.settings.encode,
+            **plan.env_options(),
+        )
+        if not is_built(plan.env):
+            self.cleanup.enter_context(envs)
+        return envs
 
     def collector(self, learner: Agent[Any, Any]) -> Collector | Envs:
         plan = self.plan
