@@ -58,22 +58,23 @@ class Teacher:
         In the rows where it is the teacher's turn, they hold its action. `steps` counts the
         decisions so far, and `learned_steps` those before the actor took its weights.
         """
-        layout, count = self._spaces.action_layout, len(mask)
         learned_steps = steps if learned_steps is None else learned_steps
-        outputs = dict(outputs)
-        if not self._guidance.needs_labels(learned_steps):
-            blank = (np.zeros((count, *leaf.shape), np.float32) for leaf in layout.leaves)
-            return outputs | dict(zip(self.labels, blank, strict=True)), memory
-        advice = self._player.act(observation, mask, memory)
-        action = [advice[name] for name in layout.names]
-        scaled = layout.flatten(to_policy_scale(self._spaces, layout.unflatten(action)))
-        outputs |= {k: x.astype(np.float32) for k, x in zip(self.labels, scaled, strict=True)}
+        labels, action, memory = self._ask(observation, mask, memory, learned_steps)
+        outputs = {**outputs, **labels}
         if share := self._guidance.teacher_share(learned_steps):
-            is_turn = np.random.default_rng([self._seed, 3, steps]).random(count) < share
-            for name, own in self._as_outputs(action, scaled, "probs" in outputs).items():
+            is_turn = np.random.default_rng([self._seed, 3, steps]).random(len(mask)) < share
+            scaled = list(labels.values())
+            for name, own in self.as_outputs(action, scaled, "probs" in outputs).items():
                 rows = is_turn.reshape(-1, *[1] * (outputs[name].ndim - 1))
                 outputs[name] = np.where(rows, own, outputs[name]).astype(outputs[name].dtype)
-        return outputs, np.array(advice.get("state", memory))
+        return outputs, memory
+
+    def label(
+        self, observation: list[np.ndarray], mask: np.ndarray, memory: np.ndarray, steps: int
+    ) -> tuple[Arrays, np.ndarray]:
+        """Only the labels and the next memory, for steps that were decided elsewhere."""
+        labels, _, memory = self._ask(observation, mask, memory, steps)
+        return labels, memory
 
     def stored(self, memory: np.ndarray) -> np.ndarray:
         """`memory` as a checkpoint can hold it. Of a rule with `reset`, that is its attributes."""
@@ -94,7 +95,7 @@ class Teacher:
                 vars(row[0]).update(attributes)
         return memory
 
-    def _as_outputs(
+    def as_outputs(
         self, action: Sequence[np.ndarray], scaled: Sequence[np.ndarray], with_probs: bool
     ) -> dict[str, Any]:
         """What an actor would give that has the teacher's action for its most likely one."""
@@ -106,6 +107,22 @@ class Teacher:
         if with_probs:
             outputs["probs"] = scaled[0][:, None] == np.arange(self._spaces.mask_size)
         return outputs
+
+    def _ask(
+        self, observation: list[np.ndarray], mask: np.ndarray, memory: np.ndarray, steps: int
+    ) -> tuple[Arrays, list[np.ndarray], np.ndarray]:
+        """The labels, the action's leaves and the next memory. Zeros, once labels are of no use."""
+        layout = self._spaces.action_layout
+        action = scaled = layout.zeros(len(mask))
+        if self._guidance.needs_labels(steps):
+            advice = self._player.act(observation, mask, memory)
+            action, memory = (
+                [advice[k] for k in layout.names],
+                np.array(advice.get("state", memory)),
+            )
+            scaled = layout.flatten(to_policy_scale(self._spaces, layout.unflatten(action)))
+        pairs = zip(self.labels, scaled, strict=True)
+        return {name: part.astype(np.float32) for name, part in pairs}, action, memory
 
 
 class TaughtRollouts(Rollouts):
