@@ -16,6 +16,7 @@ LITERT_HAS_WHEELS = (
 EXTRAS = {
     "atari": ["ale-py>=0.12", "opencv-python-headless>=5"],
     "box2d": ["Box2D>=2.3.10", "pygame-ce>=2.5"],
+    "c": ["tf2onnx>=1.17", "onnxruntime>=1.32", "emx-onnx-cgen>=1.4,<1.5"],
     "envpool": ["envpool>=1.2"],
     # KerasHub 0.32 does not import under Keras 3.16, and its tokenisers fail under tokenizers 1.
     "llm": [
@@ -36,7 +37,12 @@ EXTRAS = {
     "pettingzoo": ["pettingzoo>=1.28"],
     # tfrl keeps a local Ray off the network through names that are private to this version.
     "ray": ["ray>=2.61,<2.62"],
-    "serve": ["starlette>=1.11", "uvicorn>=0.58", "httptools>=0.9"],
+    "serve": [
+        "uvicorn>=0.58",
+        "httptools>=0.9",
+        "prometheus-client>=0.21",
+        "uvloop>=0.21; sys_platform != 'win32'",
+    ],
     "text": ["rouge-score>=0.1.2", "sacrebleu>=2.6"],
     "tune": ["optuna>=5.1"],
     "video": ["imageio>=2.39", "imageio-ffmpeg>=0.8", "pygame-ce>=2.5"],
@@ -57,7 +63,10 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["tfrl", "tfrl.*"]),
-    package_data={"": ["*.pyi"], "tfrl": ["py.typed", "configs/presets/*.toml", "formats/*.json"]},
+    package_data={
+        "": ["*.pyi"],
+        "tfrl": ["py.typed", "configs/presets/*.toml", "formats/*.json", "serving/c/templates/*"],
+    },
     install_requires=[
         "absl-py>=1.4",
         f"ai-edge-litert>=2.1; {LITERT_HAS_WHEELS}",
@@ -70,6 +79,7 @@ setup(
         "matplotlib>=3.10",
         "numpy>=2.1",
         "optree>=0.16",
+        "orjson>=3.10",
         "platformdirs>=4",
         "psutil>=5.9.5",
         "python-dateutil>=2.9",

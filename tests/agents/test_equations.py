@@ -85,7 +85,8 @@ def test_crossqs_policy_climbs_the_same_blend_of_its_critics():
     rng = np.random.default_rng(0)
     agent = shaken(eager_agent("crossq", PUSHES, hidden=(5,)), rng)
     observation, noise = np.float32(rng.normal(size=(6, 3))), np.float32(rng.normal(size=(6, 2)))
-    action, log_prob = agent.sample_action(observation, noise)
+    action, entropy, *_ = agent.sample_action(observation, noise)
+    log_prob = -entropy[:, 0]
     lower, higher = np.sort(agent.model.q_values(observation, action), 0)
     loss = agent.actor_step(observation, noise, 0.3, agent.schedules(0, 1))["actor_loss"]
     np.testing.assert_allclose(loss, np.mean(0.3 * log_prob - 0.75 * lower - 0.25 * higher), 1e-5)
@@ -105,7 +106,7 @@ def test_the_temperature_rises_only_below_the_target_entropy(algorithm, settings
     noise = np.float32([[1, -1], [-1, 1]])
     metrics = agent.actor_step(np.zeros((2, 3), "f"), noise, 1.0, agent.schedules(0, 1))
     assert float(metrics["entropy"]) == pytest.approx(np.log(2 * np.pi * np.e) - 4, abs=0.05)
-    assert (float(agent.temperature()) > 1) == rises
+    assert (float(agent.temperature()[0]) > 1) == rises
 
 
 def test_crossq_moves_its_policy_once_in_three_steps():

@@ -7,6 +7,7 @@ import tensorflow as tf
 from tfrl.agents.base import Agent
 from tfrl.agents.on_policy import discounts
 from tfrl.configs.algorithms import ACERConfig
+from tfrl.errors import UsageError
 from tfrl.models.actor_critic import ActorCriticModel, ActorCriticNetwork
 from tfrl.models.torsos import UserTorso
 from tfrl.ops import losses, returns
@@ -45,6 +46,8 @@ class ACER(Agent[ACERConfig, ActorCriticModel]):
         return ActorCriticNetwork(self.spaces, q_critic=True, shared_torso=shared, **options)
 
     def configure_model(self) -> None:
+        if self.model.state_size:
+            raise UsageError("ACER does not train policies with a memory. Use ppo or sac.")
         self.model.require_q_critic("ACER")
 
     def setup(self, num_envs: int) -> None:

@@ -110,7 +110,8 @@ class Agent(Generic[ConfigT, ModelT]):
             raise UsageError("Give model or torso, not both: a torso goes into the stock model.")
         settings, objects = split_keras_objects(settings)
         self.config: ConfigT = self.config_class.merged(settings, preset=preset)  # type: ignore[assignment]
-        self.spaces, self.seed = spaces.encoded(self.config.encode), int(seed)
+        self.spaces = spaces.encoded(self.config.encode).with_critic_only(self.config.critic_only)
+        self.seed = int(seed)
         self.check_spaces()
         self.source = source or self.source_class()
         has_own_weights = self._build_model(model, torso)
@@ -130,6 +131,7 @@ class Agent(Generic[ConfigT, ModelT]):
         self.num_envs: int | None = None
         self.parts: dict[str, Stateful] = {}
         self.track(named_variables(self.model), name="model")
+        self.check_memory()
         self.configure_model()
 
     # What an algorithm writes.
@@ -147,6 +149,11 @@ class Agent(Generic[ConfigT, ModelT]):
     def derived_settings(self) -> dict[str, Any]:
         """Defaults that follow from other settings, the model or the source, for any `None`."""
         return self.config.derived()
+
+    def check_memory(self) -> None:
+        """Refuses a memory that the model lacks, or that the algorithm cannot train."""
+        if getattr(self.config, "recurrent", None) and not self.model.state_size:
+            raise UsageError("recurrent applies to the stock model. Your own sets state_size.")
 
     def configure_model(self) -> None:
         """Checks the model against the settings, and gives it those that acting needs."""
@@ -257,6 +264,12 @@ class Agent(Generic[ConfigT, ModelT]):
         names = ["hidden", "activation", "cnn", "dropout", "layer_norm"]
         names += ["attention_layers", "attention_size"]
         return {"torso": torso, **{name: getattr(self.config, name) for name in names}}
+
+    def memory_options(self) -> dict[str, Any]:
+        """The same for its memory. Without the setting `recurrent` there are none."""
+        names = ("recurrent", "recurrent_size", "previous_action")
+        is_wanted = getattr(self.config, "recurrent", None)
+        return {name: getattr(self.config, name) for name in names if is_wanted}
 
     # What a trainer calls.
 

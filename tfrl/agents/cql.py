@@ -32,6 +32,9 @@ class CQL(DQN):
     config_class = CQLConfig
     config: CQLConfig
 
+    def check_spaces(self) -> None:
+        self.spaces.require_discrete(type(self).__name__)
+
     def derived_settings(self) -> dict[str, Any]:
         relative = (
             (_FROM_A_LOG if self.source.returns else _ONLINE)

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tfrl.agents.common.continuous_control import SoftControlAgent
+from tfrl.agents.common.soft_control import SoftControlAgent
 from tfrl.configs.algorithms import CrossQConfig
 from tfrl.errors import UsageError
 from tfrl.ops.control import Metrics
@@ -36,7 +36,7 @@ class CrossQ(SoftControlAgent[CrossQConfig]):
 
     def configure_model(self) -> None:
         super().configure_model()
-        model, action = self.model, tf.zeros([2, self.spaces.action_size])
+        model, action = self.model, tf.zeros([2, self.model.encoded_action_size])
         _, assigned = added_losses(
             lambda: model.q_values(model.example_observation(2), action, training=True)
         )
@@ -60,24 +60,27 @@ class CrossQ(SoftControlAgent[CrossQConfig]):
     ) -> tuple[Metrics, tf.Tensor]:
         temperature = self.temperature()
         turn = tf.cast(self.critic_optimizer.iterations, tf.int64) % self.config.policy_delay
-        shape = [2, sample.reward.shape[0], self.spaces.action_size]
+        shape = [2, sample.reward.shape[0], self.model.action_size]
         noise = tf.random.stateless_normal(shape, seed)
 
-        next_action, next_log_prob = self.sample_action(sample.next_observation, noise[0])
-        observations = map_structure(_joined, sample.observation, sample.next_observation)
-        actions = _joined(self.flat_action(sample), next_action)
+        following = self.sample_action(sample.next_observation, noise[0], sample.next_action_mask)
+        actions = _joined(self.flat_action(sample), following.action)
         with tf.GradientTape() as tape:
-            q, next_q = tf.split(self.model.q_values(observations, actions, training=True), 2, 1)
-        next_value = self.pooled_q(next_q) - temperature * next_log_prob
+            both = map(self.model.recall, (sample.observation, sample.next_observation))
+            observations, memory = map_structure(_joined, *both)
+            q, next_q = tf.split(self.model.q_values(observations, actions, True, **memory), 2, 1)
+        next_value = self.pooled_q(next_q) + following.bonus(temperature)
         metrics, error = self.descend_td_error(tape, q, sample, next_value, knobs)
 
         def actor_step() -> None:
-            actor = self.actor_step(sample.observation, noise[1], temperature, knobs)
+            actor = self.actor_step(
+                sample.observation, noise[1], temperature, knobs, sample.action_mask
+            )
             self._actor_metrics.assign([actor[name] for name in _ACTOR_METRICS])
 
         tf.cond(turn == 0, actor_step, lambda: None)
         metrics |= zip(_ACTOR_METRICS, tf.unstack(self._actor_metrics), strict=True)
-        return metrics | {"temperature": temperature}, error
+        return metrics | self.temperature_metrics(temperature), error
 
 
 def _joined(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:

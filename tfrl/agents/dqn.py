@@ -5,10 +5,11 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from tfrl.agents.common.q_learning import QLearningAgent, quantiles_of
+from tfrl.agents.common.q_learning import QLearningAgent
 from tfrl.agents.off_policy import OffPolicyAgent
 from tfrl.configs.algorithms import DQNConfig
 from tfrl.errors import UsageError
+from tfrl.models.action_parts import boxes_and_choices, chosen_values
 from tfrl.models.q import QModel
 from tfrl.models.sublayers import sublayers
 from tfrl.ops import losses
@@ -17,6 +18,7 @@ from tfrl.optim.shrinkage import shrinkage_loss
 from tfrl.programs.compiled import Knobs
 from tfrl.replay.samples import Transitions
 from tfrl.replay.sources import Minibatches
+from tfrl.spaces.actions import require_only_choices
 from tfrl.spaces.batch import Batch
 from tfrl.spaces.layout import map_structure
 
@@ -28,13 +30,15 @@ class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
     """Regresses `Q(s, a)` on `r + gamma^n max_a' Q_target(s', a')`.
 
     Mnih et al. 2015, Nature 518. A model of quantiles learns by quantile regression instead:
-    Dabney et al. 2018, arXiv:1710.10044.
+    Dabney et al. 2018, arXiv:1710.10044. An action of several choices has a branch of values for
+    each, and its Q is their mean, so the maximum is taken branch by branch.
 
     Examples:
         >>> agent = tfrl.DQN(tfrl.make_env("CartPole-v1").spaces, dueling=True, prioritized=True)
     """
 
     config_class = DQNConfig
+    takes_memory = True
     # Whether `learn` leaves a hard target alone, so that a burst's steps can share one pass of it.
     shares_target_pass: ClassVar[bool] = True
 
@@ -43,6 +47,9 @@ class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
         super().__init_subclass__(**options)
         if "learn" in vars(cls):
             cls.shares_target_pass = vars(cls).get("shares_target_pass", False)
+
+    def check_spaces(self) -> None:
+        require_only_choices(self.spaces, type(self).__name__)
 
     def derived_settings(self) -> dict[str, Any]:
         # Before a normalising layer, smaller weights compute the same.
@@ -73,9 +80,10 @@ class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
             sample.next_observation, sample.next_action_mask, sample.next_target
         )
         target = sample.reward[:, None] + sample.discount[:, None] * future
+        _, chosen = boxes_and_choices(self.spaces, sample.action)
         with tf.GradientTape() as tape:
             quantiles = self.model.quantiles(sample.observation, training=True)
-            taken = quantiles_of(quantiles, sample.action)
+            taken = chosen_values(self.spaces, quantiles, chosen)
             error = tf.reduce_mean(target - taken, -1)
             if taken.shape[-1] == 1:
                 each = losses.td_loss(error, config.loss, config.td_error_clip)
@@ -98,9 +106,7 @@ class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
             return super()._gradient_steps(due, knobs, seed)
 
         def draw(_: Any, number: tf.Tensor) -> tuple[Any, dict[str, Any]]:
-            windows = due.draw(fold(seed, number))
-            steps, _ = self.transformed(windows.steps, seed)
-            fields = windows._replace(steps=steps).transitions()._asdict()
+            fields = self._draw(due, fold(seed, number))[0].transitions()._asdict()
             return (), {name: part for name, part in fields.items() if part is not None}
 
         def group(number: tf.Tensor) -> Metrics:
@@ -124,6 +130,8 @@ class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
             return 1  # A step may change the next one's target.
         if len(self.transforms.each) > 1 or self.optimization.effects.auxiliary:
             return 1  # The user's code sees each minibatch just before its step.
+        if self.model.state_size:
+            return 1  # The target's memory runs along each minibatch's own sequences.
         inputs = sum(leaf.size for leaf in self.spaces.observation_layout.leaves)
         most = max(1, min(_MAX_ROWS, _MAX_INPUTS // inputs) // config.batch_size)
         return max(size for size in range(1, most + 1) if self.source.draws_ahead % size == 0)

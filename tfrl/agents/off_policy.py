@@ -1,16 +1,17 @@
 """The base of the algorithms that learn from minibatches of transitions."""
 
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import tensorflow as tf
 
 from tfrl.agents.base import Agent, ModelT
 from tfrl.configs.agent import OffPolicyConfig
+from tfrl.errors import UsageError
 from tfrl.ops.control import Metrics, fold, repeat
 from tfrl.programs.compiled import Knobs
 from tfrl.replay.buffer import Replay
 from tfrl.replay.log_returns import LogReturns
-from tfrl.replay.samples import Transitions
+from tfrl.replay.samples import Sequences, Transitions, Windows
 from tfrl.replay.sources import Minibatches, ReplaySource
 from tfrl.spaces.batch import Batch
 
@@ -31,6 +32,8 @@ class OffPolicyAgent(Agent[ConfigT, ModelT]):
     """
 
     replays, source_class = True, ReplaySource
+    # Whether `learn` gives its observations only to the model's methods, which take a `History`.
+    takes_memory: ClassVar[bool] = False
 
     @property
     def replay(self) -> Replay:
@@ -42,6 +45,18 @@ class OffPolicyAgent(Agent[ConfigT, ModelT]):
     ) -> tuple[Metrics, tf.Tensor]:
         """One gradient step; returns its metrics and each sample's absolute TD error `[B]`."""
         raise NotImplementedError
+
+    def check_memory(self) -> None:
+        if not (self.config.recurrent or self.model.state_size):
+            return
+        if not self.takes_memory:
+            raise UsageError(f"{type(self).__name__} takes no memory. Use dqn, sac or td3.")
+        if not self.source.keeps_memory or self.config.hindsight:
+            raise UsageError(
+                "A memory learns from sequences with their stored state, which a log, prefill and "
+                "hindsight's copies lack. Do without them, or stack observations in its place."
+            )
+        super().check_memory()
 
     def setup(self, num_envs: int) -> None:
         if self.source.returns and self.config.normalize_rewards and not self.model.has_learned:
@@ -75,11 +90,15 @@ class OffPolicyAgent(Agent[ConfigT, ModelT]):
         return repeat(lambda number: self._gradient_step(due, knobs, fold(seed, number)), due.count)
 
     def _gradient_step(self, due: Minibatches, knobs: Knobs, seed: tf.Tensor) -> Metrics:
-        windows = due.draw(seed)
-        steps, metrics = self.transformed(windows.steps, seed)
-        with self.minibatch(steps.map(lambda part: part[:1])):
-            sample = windows._replace(steps=steps).transitions()
-            return metrics | self._learn_sample(sample, knobs, fold(seed, 0))
+        drawn, metrics = self._draw(due, seed)
+        with self.minibatch(drawn.first_steps):
+            return metrics | self._learn_sample(drawn.transitions(), knobs, fold(seed, 0))
+
+    def _draw(self, due: Minibatches, seed: tf.Tensor) -> tuple[Windows | Sequences, Metrics]:
+        """A minibatch after the transforms, and their metrics."""
+        drawn = due.draw(seed)
+        steps, metrics = self.transformed(drawn.steps, seed)
+        return drawn._replace(steps=steps), metrics
 
     def _learn_sample(self, sample: Transitions, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         metrics, error = self.learn(sample, knobs, seed)

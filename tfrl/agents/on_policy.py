@@ -45,13 +45,12 @@ class OnPolicyAgent(Agent[ConfigT, ActorCriticModel]):
     model_class = ActorCriticModel
 
     def default_model(self, torso: UserTorso | None) -> ActorCriticModel:
-        names = ("shared_torso", "sde", "recurrent", "recurrent_size")
-        options = {name: getattr(self.config, name) for name in names if hasattr(self.config, name)}
-        return ActorCriticNetwork(self.spaces, **options, **self.torso_options(torso))
+        config, options = self.config, self.torso_options(torso) | self.memory_options()
+        return ActorCriticNetwork(
+            self.spaces, shared_torso=config.shared_torso, sde=config.sde, **options
+        )
 
     def configure_model(self) -> None:
-        if getattr(self.config, "recurrent", None) and not self.model.state_size:
-            raise UsageError("recurrent applies to the stock model. Your own sets state_size.")
         if self.config.sde and not self.model.policy_head.sde_features:
             raise UsageError("sde applies to the stock model. Your own passes sde_features.")
         self.model.set_log_std(self.config.log_std_init)
@@ -131,7 +130,7 @@ class OnPolicyAgent(Agent[ConfigT, ActorCriticModel]):
                 f"The model's value must be (batch,) or (batch, 1), got {value.shape}."
             )
         log_prob = policy.log_prob(self.spaces.action_layout.flatten(action))
-        return Evaluation(log_prob, policy.entropy(), value, state)
+        return Evaluation(log_prob, policy.entropy(), value, self.model.with_action(state, action))
 
     def _training_pass(self, batch: Batch) -> Any:
         """All steps at once, each with the memory that it had when it was collected."""
@@ -143,9 +142,8 @@ class OnPolicyAgent(Agent[ConfigT, ActorCriticModel]):
         keep = tf.cast(batch.continues, tf.float32)
         inputs = (batch.observation, batch.action, batch.action_mask)
         if self.model.takes_sequences:
-            observation, action, mask = map_structure(merge_leading, inputs)
-            flat = self._evaluate_steps(observation, action, mask, batch.state[0], keep=keep)
-            parts: tuple[Any, ...] = flat
+            rows = map_structure(merge_leading, (*inputs, batch.state))
+            parts: tuple[Any, ...] = self._evaluate_steps(*rows, keep=keep)
             return Evaluation(*(tf.reshape(x, [length, width, *x.shape[1:]]) for x in parts))
 
         def step(t: tf.Tensor, state: tf.Tensor, outputs: list[tf.TensorArray]) -> tuple[Any, ...]:

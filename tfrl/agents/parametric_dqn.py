@@ -26,6 +26,7 @@ class ParametricDQN(CQL):
 
     config_class = ParametricDQNConfig
     model_class = ParametricQModel
+    takes_memory = False
     config: ParametricDQNConfig
 
     def derived_settings(self) -> dict[str, Any]:

@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.agents.common.continuous_control import SoftControlAgent
 from tfrl.agents.common.discrete_soft_control import DiscreteSoftAgent
+from tfrl.agents.common.soft_control import SoftControlAgent
 from tfrl.configs.algorithms import SACConfig
 from tfrl.models.actor_critic import ActorCriticModel
 from tfrl.models.base import Model
@@ -21,15 +21,13 @@ class SAC(SoftControlAgent[SACConfig], DiscreteSoftAgent):  # type: ignore[misc]
     The policy descends `alpha log pi(a|s) - min_i Q_i(s, a)`, and the temperature alpha moves so
     that the entropy meets its target. Haarnoja et al. 2018, arXiv:1812.05905, algorithm 1.
     For `Discrete` actions, sums over them take the place of samples; see `DiscreteSoftAgent`.
+    For other actions with choices, see `choice_objective`.
 
     Examples:
         >>> agent = tfrl.SAC(tfrl.make_env("Pendulum-v1").spaces, train_every=8, gradient_steps=8)
     """
 
     config_class = SACConfig
-
-    def check_spaces(self) -> None:
-        self._base().check_spaces(self)
 
     def required_model(self) -> type[Model]:
         return ActorCriticModel if self.spaces.is_discrete else self.model_class
@@ -49,17 +47,21 @@ class SAC(SoftControlAgent[SACConfig], DiscreteSoftAgent):  # type: ignore[misc]
         if self.spaces.is_discrete:
             return DiscreteSoftAgent.learn(self, sample, knobs, seed)
         temperature = self.temperature()
-        shape = [2, sample.reward.shape[0], self.spaces.action_size]
+        shape = [2, sample.reward.shape[0], self.model.action_size]
         noise = tf.random.stateless_normal(shape, seed)
 
-        next_action, next_log_prob = self.sample_action(sample.next_observation, noise[0])
+        following = self.sample_action(sample.next_observation, noise[0], sample.next_action_mask)
         with self.target.active():
-            next_q = tf.reduce_min(self.model.q_values(sample.next_observation, next_action), 0)
-        metrics, error = self.critic_step(sample, next_q - temperature * next_log_prob, knobs)
+            next_q = tf.reduce_min(
+                self.model.q_values(sample.next_observation, following.action), 0
+            )
+        metrics, error = self.critic_step(sample, next_q + following.bonus(temperature), knobs)
         self.target.follow(self.config.tau)
 
-        actor = self.actor_step(sample.observation, noise[1], temperature, knobs)
-        return metrics | actor | {"temperature": temperature}, error
+        actor = self.actor_step(
+            sample.observation, noise[1], temperature, knobs, sample.action_mask
+        )
+        return metrics | actor | self.temperature_metrics(temperature), error
 
     def _base(self) -> Any:
         """The base that knows this kind of action."""

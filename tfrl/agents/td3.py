@@ -67,9 +67,7 @@ class TD3(ContinuousControlAgent[TD3Config]):
     def _actor_step(self, sample: Transitions, knobs: Knobs) -> None:
         with tf.GradientTape() as tape:
             action = tf.tanh(self.model.mean_and_log_std(sample.observation)[0])
-            # Not `q_values`: stacking would make the gradient run through every critic.
-            first = self.model.critics(self.model.encoder(sample.observation), action, False)[0]
-            loss = self.actor_loss(sample, action, tf.reshape(first, [-1]))
+            loss = self.actor_loss(sample, action, self.model.each_q(sample.observation, action)[0])
         self._actor_metrics.assign([loss, self.actor_optimizer.minimize(tape, loss, knobs)])
         self.target.follow(self.config.tau)
 

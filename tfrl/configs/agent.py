@@ -23,11 +23,11 @@ class AgentConfig(LearnerConfig):
 
     fixed_by_parent = (
         *("hidden", "activation", "layer_norm"),
-        *("recurrent", "dueling", "quantiles", "critics"),
+        *("recurrent", "previous_action", "dueling", "quantiles", "critics"),
     )
     inherited = (
         *("cnn", "shared_torso", "recurrent_size"),
-        *("dropout", "sde", "normalize_observations"),
+        *("dropout", "sde", "normalize_observations", "critic_only"),
         *("attention_layers", "attention_size"),
         # Values keep the parent's units, and the temperature is in those.
         *("normalize_rewards", "temperature"),
@@ -54,6 +54,9 @@ class AgentConfig(LearnerConfig):
         {},
         "How each key of the observation reaches the network, as key=kind,key=kind or JSON: embed, "
         "symbols, raw, flat, image, ignore, set or pointer.",
+    )
+    critic_only: tuple[str, ...] = setting(
+        (), "Keys of the observation that only critics see. Acting and exports do without them."
     )
     attention_layers: int = setting(2, "Attention blocks for each set or graph.", minimum=1)
     attention_size: int = setting(32, "Features of each item within them.", minimum=1)
@@ -146,6 +149,7 @@ class JointLossConfig(OnPolicyConfig):
     value_coef: float = setting(0.5, "Weight of the critic's loss.", minimum=0)
     recurrent: str | None = setting(None, "Give the policy a memory.", choices=("lstm", "gru"))
     recurrent_size: int = setting(64, "Units of that memory.", minimum=1)
+    previous_action: bool = setting(False, "That memory also sees the previous action.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -173,6 +177,13 @@ class OffPolicyConfig(AgentConfig):
         None, "Gradient steps in a burst; none for as many as train_every.", minimum=1
     )
     n_step: int = setting(1, "Rewards that a target sums before it bootstraps.", minimum=1)
+    recurrent: str | None = override(JointLossConfig, "recurrent", None)
+    recurrent_size: int = override(JointLossConfig, "recurrent_size", 64)
+    previous_action: bool = override(JointLossConfig, "previous_action", True)
+    sequence_length: int = setting(
+        8, "With a memory, consecutive steps that stay together in a minibatch.", minimum=1
+    )
+    burn_in: int = setting(8, "Steps before those that only renew the stored memory.", minimum=0)
     prioritized: bool = setting(False, "Sample transitions by the size of their TD error.")
     priority_alpha: float = setting(0.6, "Exponent of the priorities.", minimum=0)
     priority_beta: float = setting(

@@ -50,7 +50,7 @@ class ActionCriticModel(ActorCriticModel):
         """Every critic's value `[critics, B]` for a batch's raw observations and its actions."""
         if training:
             self.passes.note(lambda: self.q_values(observation, action, True), True)
-        values = self.critics(self.encode(observation), self.encode_action(action), training)
+        values = self.critics(self.encoder(observation), self.encode_action(action), training)
         return tf.stack([tf.reshape(tf.cast(value, tf.float32), [-1]) for value in values])
 
     def run_all_layers(self, observation: Any, training: bool) -> Any:

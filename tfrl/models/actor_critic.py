@@ -14,7 +14,7 @@ from tfrl.models.encoder import ObservationEncoder
 from tfrl.models.heads import Policy, PolicyHead
 from tfrl.models.inputs import APPLIED_LOG_PROB, NoiseSpec
 from tfrl.models.pointer import action_head, without_padding
-from tfrl.models.recurrence import unroll
+from tfrl.models.recurrence import make_cell, remember, state_size_of, states_before
 from tfrl.models.torsos import Torso, UserTorso, flat_features, user_torsos
 from tfrl.spaces.description import Spaces
 
@@ -55,11 +55,6 @@ class ActorCriticModel(Model):
     def noise(self) -> NoiseSpec:
         return NoiseSpec(uniform=self.spaces.mask_size, normal=self.policy_head.normal_size)
 
-    @property
-    def takes_sequences(self) -> bool:
-        """Whether `call` takes `keep`, and then runs its memory along whole sequences."""
-        return False
-
     def policy_and_critic(
         self,
         observation: Any,
@@ -71,7 +66,7 @@ class ActorCriticModel(Model):
 
         This is always inference mode: dropout would move probability ratios away from 1.
         """
-        memory = {"state": state} if self.state_size else {}
+        observation, memory = self.recall(observation, state)
         outputs = self(observation, training=False, **memory, **sequence)
         if not isinstance(outputs, tuple | list) or len(outputs) != 2 + len(memory):
             expected = "(logits, value, state)" if memory else "(logits, value)"
@@ -94,14 +89,15 @@ class ActorCriticModel(Model):
 
     def each_critic(self, observation: Any, training: bool = False) -> tf.Tensor:
         """Q `[critics, B, n]` of raw observations, for SAC. A model with several overrides this."""
-        return self(observation, training=training)[1][None]
+        observation, memory = self.recall(observation)
+        return self(observation, training=training, **memory)[1][None]
 
     def require_q_critic(self, algorithm: str) -> None:
         _, q, _ = self.policy_and_critic(self.example_observation(1))
-        if len(q.shape) != 2 or self.state_size:
+        if len(q.shape) != 2:
             raise UsageError(
-                f"{algorithm} needs a model without memory that returns logits and Q-values, both "
-                f"of shape (batch, {self.spaces.mask_size}), for two or more actions."
+                f"{algorithm} needs a model that returns logits and Q-values, both of "
+                f"shape (batch, {self.spaces.mask_size}), for two or more actions."
             )
 
     def decide(self, observation: Any, inputs: Tensors, deterministic: bool) -> Decision:
@@ -128,11 +124,23 @@ class ActorCriticModel(Model):
                 f"predict_probabilities needs discrete actions, got {self.spaces.action}. "
                 "model.step(obs).log_prob is the log-density of a sampled action."
             )
-        return self._predict(self._probabilities, obs, action_mask, state, episode_start)
+        given = obs, action_mask, state, episode_start
+        return self._predict(self._probabilities, *given, needs_critic=False)
 
-    def predict_q(self, obs: Any, *, action_mask: Any = None) -> np.ndarray:
+    def predict_q(self, obs: Any, *, action_mask: Any = None, state: Any = None) -> np.ndarray:
         """Q `[batch, n]` of a Q-critic, in reward units. A masked action has `-inf`."""
-        return self._predict(self._q_in_reward_units, obs, action_mask)
+        return self._predict(self._q_in_reward_units, obs, action_mask, state)
+
+    def _forward(self, observation: Any, *args: Any, **kwargs: Any) -> Any:
+        """With `critic_only`, a second pass gives the value. The memory is that of the first."""
+        outputs = super()._forward(observation, *args, **kwargs)
+        if not self.spaces.critic_only or not isinstance(outputs, tuple | list):
+            return outputs
+        if (keep := kwargs.pop("keep", None)) is not None:
+            extra = self.remembers_action * self.encoded_action_size
+            kwargs["state"] = states_before(kwargs["state"], outputs[2], keep, extra)
+        privileged = keras.Model.__call__(self, self.encoder(observation), *args, **kwargs)
+        return outputs[0], *privileged[1:2], *outputs[2:]
 
     def _probabilities(self, observation: Any, inputs: Tensors) -> tf.Tensor:
         mask, state = inputs.get("action_mask"), inputs.get("state")
@@ -169,14 +177,13 @@ class ActorCriticNetwork(ActorCriticModel):
         torso: UserTorso | None = None,
         recurrent: str | None = None,
         recurrent_size: int = 64,
+        previous_action: bool = False,
         log_std_init: float = 0.0,
         sde: bool = False,
         q_critic: bool = False,
         name: str | None = None,
         **torso_options: Any,
     ) -> None:
-        if recurrent not in (None, "lstm", "gru"):
-            raise UsageError(f"recurrent must be 'lstm', 'gru' or None, got {recurrent!r}.")
         if shared_torso is None:
             shared_torso = any(leaf.shows_image for leaf in spaces.observation_layout.leaves)
         layers = user_torsos(torso, 1 if shared_torso else 2)
@@ -189,10 +196,8 @@ class ActorCriticNetwork(ActorCriticModel):
             spaces, log_std_init=log_std_init, sde_features=sde_features, name=name, dtype="float32"
         )
         self.torsos = torsos
-        cell = keras.layers.LSTMCell if recurrent == "lstm" else keras.layers.GRUCell
-        self.cells = [cell(recurrent_size, dtype="float32") for _ in torsos] if recurrent else []
-        self._states_per_cell = 2 if recurrent == "lstm" else 1
-        self.state_size = len(self.cells) * self._states_per_cell * recurrent_size
+        self.cells = [make_cell(recurrent, recurrent_size) for _ in torsos] if recurrent else []
+        self._set_memory(state_size_of(self.cells), previous_action)
         self.logits = action_head(spaces, self.logits_size, 0.01, "logits")
         self._has_q_critic = q_critic
         if q_critic:
@@ -212,34 +217,19 @@ class ActorCriticNetwork(ActorCriticModel):
         training: bool = False,
         keep: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, ...]:
-        """With `keep [T, N]`, the rows are T steps of N sequences; see `unroll`."""
+        """With `keep [T, N]`, the rows are T steps of N sequences; see `remember`."""
         outputs = [torso(observation, training=training, with_items=True) for torso in self.torsos]
         features = [own[0] for own in outputs]
         memory = []
         if self.cells:
-            if keep is None:
-                features, next_state = self._remember(features, state)
-            else:
-                features, next_state = unroll(self.cells, features, state, keep)
+            state = self.recall(features, state)[1]["state"]
+            features, next_state = remember(self.cells, features, state, keep, self._running_cells)
             memory.append(next_state)
         logits = self.logits(features[0], *outputs[0][1:])
         if self.policy_head.sde_features:
             logits = flat_features([logits, features[0]])
         items = outputs[-1][1:] if self._has_q_critic else []
         return logits, self.critic(features[-1], *items), *memory
-
-    def _remember(
-        self, features: list[tf.Tensor], state: tf.Tensor | None
-    ) -> tuple[list[tf.Tensor], tf.Tensor]:
-        if state is None:
-            state = tf.zeros([tf.shape(features[0])[0], self.state_size])
-        outputs, next_states = [], []
-        states = tf.split(state, len(self.cells), -1)
-        for cell, inputs, own in zip(self.cells, features, states, strict=True):
-            output, next_own = cell(inputs, tf.split(own, self._states_per_cell, -1))
-            outputs.append(output)
-            next_states.extend(next_own)
-        return outputs, tf.concat(next_states, -1)
 
 
 def _width(torso: Torso, spaces: Spaces) -> int:

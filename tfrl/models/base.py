@@ -13,6 +13,7 @@ from tfrl.errors import UsageError
 from tfrl.models.copying import first_line
 from tfrl.models.encoder import ObservationEncoder, observed_mask
 from tfrl.models.heads import to_environment
+from tfrl.models.history import History
 from tfrl.models.inputs import (
     APPLIED_LOG_PROB,
     POLICY_SCALE,
@@ -30,6 +31,7 @@ from tfrl.models.requirements import require_stateless_layers, require_tensorflo
 from tfrl.models.sublayers import sublayers
 from tfrl.models.summary import summary_text
 from tfrl.models.torsos import UserTorso, action_features, build_user_torsos, check_pointer_torso
+from tfrl.ops.control import batch_size_of, merge_leading
 from tfrl.programs.program import Program
 from tfrl.programs.tracing import added_losses
 from tfrl.spaces.actions import require_item_to_choose
@@ -61,6 +63,8 @@ class _Private:
         self.passes = PassLog()
         self.originals: dict[int, keras.Variable] = {}
         self.revision = 0
+        self.skips_critic = False
+        self.acting_layout: Any = None
 
 
 class Model(keras.Model):
@@ -68,9 +72,14 @@ class Model(keras.Model):
 
     Calling the model takes raw batched observations; `call` receives them encoded as
     `ObservationEncoder` describes. The normaliser's statistics are weights of the model.
+
+    A model with memory sets `state_size`, takes `state` in `call`, and returns the next state last.
+    With `remembers_action`, tfrl writes the action that was taken into the state's last
+    `encoded_action_size` columns.
     """
 
     state_size = 0
+    remembers_action = False
     # Whether tfrl has trained these weights, or loaded them from a run or a file.
     has_learned = False
 
@@ -87,6 +96,7 @@ class Model(keras.Model):
         if not isinstance(spaces, Spaces):
             raise UsageError(f"A model's first argument is env.spaces, got {spaces!r}.")
         self.spaces = spaces
+        self._private.acting_layout = spaces.for_acting().observation_layout
         self.encoder = ObservationEncoder(spaces)
         self.normalizers = list(self.encoder.normalizers.values())
         self.embeddings = list(self.encoder.embeddings.values())
@@ -98,7 +108,7 @@ class Model(keras.Model):
             lambda: self(observation, *args, **{**kwargs, "training": True}),
             bool(kwargs.get("training")),
         )
-        outputs = super().__call__(self._call_inputs(observation), *args, **kwargs)
+        outputs = self._forward(observation, *args, **kwargs)
         return tf.nest.map_structure(_in_float32, outputs)
 
     def build(self, input_shape: Any) -> None:
@@ -113,6 +123,17 @@ class Model(keras.Model):
     def revision(self) -> int:
         """Rises when something that tracing takes for a constant changes, such as a vocabulary."""
         return self._private.revision  # type: ignore[no-any-return]
+
+    @property
+    def takes_sequences(self) -> bool:
+        """Whether `call` takes `keep`, and then runs its memory along whole sequences."""
+        return False
+
+    @property
+    def encoded_action_size(self) -> int:
+        """The width of what `encode_action` gives."""
+        leaves = self.spaces.action_layout.leaves
+        return sum(leaf.size * (1 if leaf.is_box else int(leaf.counts.max())) for leaf in leaves)
 
     @property
     def noise(self) -> NoiseSpec:
@@ -143,12 +164,48 @@ class Model(keras.Model):
         """A `Batch`'s actions as features `[B, A]`: choices one-hot, and a Box in [-1, 1]."""
         return action_features(self.spaces, action)
 
+    def with_action(self, state: tf.Tensor, action: Any) -> tf.Tensor:
+        """The `state [B, S]` after a step, given the action taken, in the policy's scale."""
+        if not self.remembers_action:
+            return state
+        return tf.concat([state[:, : -self.encoded_action_size], self.encode_action(action)], -1)
+
+    def recall(self, observation: Any, state: tf.Tensor | None = None) -> tuple[Any, Tensors]:
+        """Raw observations or a `History` as raw observations, and any `state=` to go with them."""
+        if isinstance(observation, History):
+            after = self.states_after(observation.steps)
+            observation, state = observation.observation, observation.states(after)
+        if self.state_size and state is None:
+            state = tf.zeros([batch_size_of(leaves_of(observation)[0]), self.state_size])
+        return observation, {"state": state} if self.state_size else {}
+
+    def states_after(self, steps: Batch) -> tf.Tensor:
+        """The memory `[T, N, S]` after each step, before any reset. It starts from `state[0]`."""
+        keep = tf.cast(steps.continues, tf.float32)
+
+        def advance(observation: Any, action: Any, state: tf.Tensor, **sequence: Any) -> tf.Tensor:
+            with self.passes.paused():
+                outputs = self(observation, state=state, training=False, **sequence)
+            return self.with_action(outputs[-1], action)
+
+        inputs = steps.observation, steps.action
+        if self.takes_sequences:
+            rows = map_structure(merge_leading, (*inputs, steps.state))
+            return tf.reshape(advance(*rows, keep=keep), steps.state.shape)
+
+        def step(carried: Any, t: tf.Tensor) -> Any:
+            after = advance(*map_structure(lambda part: part[t], inputs), carried[-1])
+            return after, after * keep[t][:, None]
+
+        return tf.scan(step, tf.range(keep.shape[0]), (steps.state[0], steps.state[0]))[0]
+
     def action_value(
         self, obs: Any, *, deterministic: bool = False, action_mask: Any = None
     ) -> tuple[Any, Any]:
         """The action as the environment takes it, and the value `[batch]` in its reward units.
 
-        `obs` is a batch, or a single observation, which gives a single action and value.
+        `obs` is a batch, or a single observation, which gives a single action and value. It may
+        lack what only critics see, and the value is then `None`.
         """
         if self.state_size:
             raise UsageError(
@@ -187,21 +244,32 @@ class Model(keras.Model):
         """Seeds the draws of `action_value` and `step`."""
         self._private.rng = np.random.default_rng(seed)
 
-    def serve(self, inputs: Mapping[str, tf.Tensor], deterministic: bool) -> Tensors:
+    def serve(
+        self, inputs: Mapping[str, tf.Tensor], deterministic: bool, with_value: bool = True
+    ) -> Tensors:
         """The whole policy on named tensors: what the fast actor runs and exports hold.
 
         Inputs are the observation's leaves, `state`, the noise and the boolean mask `allowed`.
         Outputs are the action's leaves in both scales, `value`, `log_prob`, `state` and extras.
         `log_prob` belongs to the action in the policy's scale, and `applied_log_prob` to the other.
+        Without the leaves that only critics see, there is no `value`. Without `with_value` there is
+        none either, and a stock model leaves its critic's part of the state as it is.
         """
-        decision = self.decide(*self._split_inputs(inputs), deterministic)
-        outputs = {"value": decision.value * self.value_scale, "log_prob": decision.log_prob}
+        self._private.skips_critic = not with_value
+        try:
+            decision = self.decide(*self._split_inputs(inputs), deterministic)
+        finally:
+            self._private.skips_critic = False
+        outputs = {"log_prob": decision.log_prob}
+        if with_value and all(name in inputs for name in self.spaces.observation_layout.names):
+            outputs["value"] = decision.value * self.value_scale
         outputs[APPLIED_LOG_PROB] = decision.log_prob  # Unless the extras have their own.
         for leaf, part in zip(self.spaces.action_layout.leaves, decision.action, strict=True):
             outputs[POLICY_SCALE + leaf.name] = part
             outputs[leaf.name] = to_environment(leaf, part)
         if decision.state is not None:
-            outputs["state"] = decision.state
+            action = self.spaces.action_layout.unflatten(decision.action)
+            outputs["state"] = self.with_action(decision.state, action)
         return {**outputs, **(decision.extras or {})}
 
     def example_inputs(self, batch: int, *, masked: bool, sample: bool) -> dict[str, np.ndarray]:
@@ -285,8 +353,7 @@ class Model(keras.Model):
 
     def run_all_layers(self, observation: Any, training: bool) -> Any:
         """One pass through every part of the model, critics included."""
-        rows = leaves_of(observation)[0].shape[0]
-        memory = {"state": tf.zeros([rows, self.state_size])} if self.state_size else {}
+        observation, memory = self.recall(observation)
         return self(observation, training=training, **memory)
 
     def original_of(self, weight: keras.Variable) -> keras.Variable:
@@ -357,7 +424,20 @@ class Model(keras.Model):
 
     def _call_inputs(self, observation: Any) -> Any:
         """What `call` receives for raw observations."""
-        return self.encoder(observation)
+        return self.encoder.for_policy(self.encoder(observation))
+
+    def _forward(self, observation: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(self._call_inputs(observation), *args, **kwargs)
+
+    @property
+    def _running_cells(self) -> int | None:
+        """How many of a stock model's cells must run, the policy's first; `None` for all."""
+        return 1 if self._private.skips_critic else None
+
+    def _set_memory(self, size: int, previous_action: bool) -> None:
+        """For a stock model whose cells have a state of `size`, which is 0 without any."""
+        self.remembers_action = bool(size and previous_action)
+        self.state_size = size + self.remembers_action * self.encoded_action_size
 
     def _add_scalar(self, name: str, initializer: str) -> keras.Variable:
         """A number that is saved with the model, in float32 under any dtype policy."""
@@ -385,16 +465,27 @@ class Model(keras.Model):
             context["action_mask"] = context.pop("allowed")
         elif self.spaces.mask_in_observation:
             context["action_mask"] = observed_mask(self.spaces, inputs)
-        observation = layout.unflatten([inputs[name] for name in layout.names])
+        rows = batch_size_of(next(inputs[name] for name in layout.names if name in inputs))
+        observation = layout.unflatten(
+            [
+                tf.broadcast_to(filler, [rows, *leaf.shape])
+                if self.spaces.hides(leaf.path) and leaf.name not in inputs
+                else inputs[leaf.name]
+                for leaf, filler in zip(layout.leaves, layout.zeros(), strict=True)
+            ]
+        )
         mask = without_padding(self.spaces, observation, context.get("action_mask"))
         return observation, context if mask is None else context | {"action_mask": mask}
 
     def _caller_inputs(
-        self, obs: Any, action_mask: Any, state: Any, episode_start: Any
+        self, obs: Any, action_mask: Any, state: Any, episode_start: Any, needs_critic: bool = False
     ) -> tuple[Arrays, bool]:
         """Checks and batches a caller's arguments; also says whether `obs` was a single one."""
         obs = mark_missing(self.spaces, obs)
-        arrays, is_single = observation_inputs(self.spaces.observation_layout, obs)
+        layout = self.spaces.observation_layout
+        if self.spaces.critic_only and not (needs_critic or layout.is_whole(obs)):
+            layout = self._private.acting_layout
+        arrays, is_single = observation_inputs(layout, obs)
         batch = len(next(iter(arrays.values())))
         if action_mask is not None:
             arrays["allowed"] = mask_input(self.spaces, action_mask, batch, is_single)
@@ -414,6 +505,8 @@ class Model(keras.Model):
             arrays.update(self.noise.draw(self._private.rng, len(next(iter(arrays.values())))))
         layout = self.spaces.action_layout
         names = [*layout.names, *wanted]
+        if self.spaces.critic_only and not arrays.keys() >= {*self.spaces.observation_layout.names}:
+            names.remove("value")
 
         def serve(inputs: Tensors) -> list[tf.Tensor]:
             outputs = self.serve(inputs, deterministic)
@@ -421,7 +514,8 @@ class Model(keras.Model):
 
         outputs = dict(zip(names, self._run((deterministic, wanted), serve, arrays), strict=True))
         row = 0 if is_single else slice(None)
-        return [environment_action(layout, outputs, row), *(outputs[name][row] for name in wanted)]
+        others = [outputs[name][row] if name in outputs else None for name in wanted]
+        return [environment_action(layout, outputs, row), *others]
 
     def _predict(
         self,
@@ -431,9 +525,12 @@ class Model(keras.Model):
         state: Any = None,
         episode_start: Any = None,
         extra: Arrays | None = None,
+        needs_critic: bool = True,
     ) -> np.ndarray:
         """`function`, which has the first two arguments of `decide`, on a caller's arguments."""
-        arrays, is_single = self._caller_inputs(obs, action_mask, state, episode_start)
+        arrays, is_single = self._caller_inputs(
+            obs, action_mask, state, episode_start, needs_critic
+        )
         arrays |= extra or {}
         if len({len(array) for array in arrays.values()}) > 1:
             sizes = {name: len(array) for name, array in arrays.items()}

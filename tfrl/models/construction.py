@@ -36,6 +36,12 @@ def make_model(
             f"The model was built with encode={model.spaces.encode}, so it cannot follow "
             f"encode={spaces.encode}. Build it on spaces.encoded(...), or give its class."
         )
+    if model.spaces.critic_only != spaces.critic_only and spaces.critic_only:
+        raise UsageError(
+            f"The model was built with critic_only={list(model.spaces.critic_only)}, so it cannot "
+            f"follow critic_only={list(spaces.critic_only)}. Build it on "
+            "spaces.with_critic_only(...), or give its class."
+        )
     model.initialize()
     return model
 

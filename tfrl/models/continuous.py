@@ -1,6 +1,5 @@
 """Models with a tanh-squashed policy and critics of state and action."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +9,14 @@ import tensorflow as tf
 from gymnasium import spaces as gym
 
 from tfrl.errors import UsageError
+from tfrl.models.action_parts import box_size
 from tfrl.models.base import Decision, Model, Tensors
 from tfrl.models.dense import head
 from tfrl.models.inputs import NoiseSpec, observation_inputs
-from tfrl.models.torsos import Torso, UserTorso, flat_features, user_torsos
-from tfrl.ops.distributions import Gaussian, squashed_sample
-from tfrl.spaces.actions import require_bounded_box, to_policy_scale
+from tfrl.models.memories import Memories
+from tfrl.models.squashed import SquashedPolicy
+from tfrl.models.torsos import Torso, UserTorso, user_torsos
+from tfrl.spaces.actions import require_bounds, to_policy_scale
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import leaves_of
 
@@ -29,6 +30,10 @@ class ContinuousModel(Model):
     CrossQ, `(mean, log_std)`. `critics(observation, action, training)` takes actions in [-1, 1]
     and returns a list of Q-values, each `[B]` or `[B, 1]`. A deterministic policy samples with
     normal noise of the deviation `noise_std`, a weight that its agent sets.
+
+    SAC and CrossQ also take actions with choices. `mean` then holds the Boxes' numbers first, and a
+    logit for each value of each choice after them. Critics get the action as `encode_action` gives
+    it. With a memory, both methods take `state=`, and `call` returns the next state last.
 
     Args:
         spaces: `env.spaces`.
@@ -50,76 +55,101 @@ class ContinuousModel(Model):
 
     def __init__(self, spaces: Spaces, **kwargs: Any) -> None:
         super().__init__(spaces, **kwargs)
-        require_bounded_box(spaces, "This policy")
-        self.action_size = spaces.action_size
+        require_bounds(spaces, "This policy")
+        if spaces.observation_layout.pointer:
+            raise UsageError("This policy cannot point at the items of a set. Use sac, dqn or ppo.")
+        self.action_size = box_size(spaces) + spaces.mask_size
         self.noise_std = self._add_scalar("noise_std", "zeros")
 
     @property
     def noise(self) -> NoiseSpec:
-        return NoiseSpec(uniform=self.action_size + 1, normal=self.action_size)
+        return NoiseSpec(uniform=self.action_size + 1, normal=box_size(self.spaces))
 
     def critics(self, observation: Any, action: tf.Tensor, training: bool) -> Sequence[tf.Tensor]:
         raise UsageError(
             f"{type(self).__name__} must define critics(observation, action, training)."
         )
 
-    def q_values(self, observation: Any, action: tf.Tensor, training: bool = False) -> tf.Tensor:
-        """Every critic's value `[critics, B]` for raw observations and flat actions."""
+    def q_values(
+        self,
+        observation: Any,
+        action: tf.Tensor,
+        training: bool = False,
+        state: tf.Tensor | None = None,
+    ) -> tf.Tensor:
+        """Every critic's value `[critics, B]` for raw observations and encoded actions."""
+        observation, memory = self.recall(observation, state)
         if training:
-            self.passes.note(lambda: self.q_values(observation, action, True), True)
-        values = self.critics(self.encoder(observation), action, training)
-        return tf.stack([tf.reshape(tf.cast(value, tf.float32), [-1]) for value in values])
+            self.passes.note(lambda: self.q_values(observation, action, True, **memory), True)
+        return tf.stack(self.each_q(observation, action, training, **memory))
+
+    def each_q(
+        self,
+        observation: Any,
+        action: tf.Tensor,
+        training: bool = False,
+        state: tf.Tensor | None = None,
+    ) -> list[tf.Tensor]:
+        """`q_values` as a list. The gradient of one then runs through no other critic."""
+        observation, memory = self.recall(observation, state)
+        values = self.critics(self.encoder(observation), action, training, **memory)
+        return [tf.reshape(tf.cast(value, tf.float32), [-1]) for value in values]
 
     def run_all_layers(self, observation: Any, training: bool) -> Any:
-        action = tf.zeros([leaves_of(observation)[0].shape[0], self.action_size])
-        return self(observation, training=training), self.q_values(observation, action, training)
+        action = tf.zeros([leaves_of(observation)[0].shape[0], self.encoded_action_size])
+        policy = super().run_all_layers(observation, training)
+        return policy, self.q_values(observation, action, training)
 
-    def predict_q(self, obs: Any, action: Any = None) -> np.ndarray:
+    def predict_q(self, obs: Any, action: Any = None, *, state: Any = None) -> np.ndarray:
         """The lowest critic's Q `[batch]` in reward units, or a number for one observation.
 
         `action` is as the environment takes it; without one it is the policy's best.
         """
         if action is None:
-            return self.step(obs, deterministic=True).value  # type: ignore[no-any-return]
+            return self.step(obs, state=state, deterministic=True).value  # type: ignore[no-any-return]
         layout = self.spaces.action_layout
         checked, _ = observation_inputs(layout, action)
         scaled = to_policy_scale(self.spaces, layout.unflatten(list(checked.values())))
-        actions = dict(zip(layout.names, layout.flatten(scaled), strict=True))
-        return self._predict(self._q_in_reward_units, obs, extra=actions)
+        return self._predict(
+            self._q_in_reward_units, obs, None, state, extra=layout.by_name(scaled)
+        )
 
     def _q_in_reward_units(self, observation: Any, inputs: Tensors) -> tf.Tensor:
-        action = flat_features([inputs[name] for name in self.spaces.action_layout.names])
-        return tf.reduce_min(self.q_values(observation, action), 0) * self.value_scale
+        leaves = [inputs[name] for name in self.spaces.action_layout.names]
+        return self._lowest_q(observation, leaves, inputs.get("state")) * self.value_scale
+
+    def _lowest_q(self, observation: Any, leaves: list[Any], state: tf.Tensor | None) -> tf.Tensor:
+        action = self.encode_action(self.spaces.action_layout.unflatten(leaves))
+        return tf.reduce_min(self.q_values(observation, action, state=state), 0)
 
     def mean_and_log_std(self, observation: Any) -> tuple[tf.Tensor, tf.Tensor | None]:
         """The policy before its tanh, in inference mode; no `log_std` if it is deterministic."""
-        outputs = self(observation, training=False)
-        mean, log_std = outputs if isinstance(outputs, tuple | list) else (outputs, None)
-        if mean.shape[1:] != [self.action_size]:
-            raise UsageError(
-                f"{type(self).__name__}.call must return actions of shape "
-                f"(batch, {self.action_size}), got {mean.shape}."
-            )
-        return mean, None if log_std is None else tf.clip_by_value(log_std, *_LOG_STD_RANGE)
+        return self._policy_outputs(observation, None)[:2]
 
     def decide(self, observation: Any, inputs: Tensors, deterministic: bool) -> Decision:
-        mean, log_std = self.mean_and_log_std(observation)
-        action = best = tf.tanh(mean)
-        noise = tf.zeros_like(mean) if deterministic else inputs["normal"]
-        if log_std is not None:
-            action, log_prob = squashed_sample(mean, log_std, noise)
-        else:
-            jitter = Gaussian(best, tf.math.log(self.noise_std + 1e-12))
-            action = tf.clip_by_value(jitter.sample(noise), -1.0, 1.0)
-            log_prob = jitter.log_prob(action)
-        if "epsilon" in inputs:
-            is_random = inputs["uniform"][:, :1] < inputs["epsilon"][:, None]
-            action = tf.where(is_random, 2 * inputs["uniform"][:, 1:] - 1, action)
-            log_prob = tf.where(is_random[:, 0], -self.action_size * math.log(2), log_prob)
-        leaves = self.spaces.action_layout.leaves
-        parts = tf.split(action, [leaf.size for leaf in leaves], -1)
-        shaped = [tf.reshape(a, [-1, *leaf.shape]) for leaf, a in zip(leaves, parts, strict=True)]
-        return Decision(shaped, tf.reduce_min(self.q_values(observation, best), 0), log_prob)
+        mean, log_std, state = self._policy_outputs(observation, inputs.get("state"))
+        policy = SquashedPolicy(
+            self.spaces, mean, log_std, inputs.get("action_mask"), self.noise_std
+        )
+        noise = {} if deterministic else inputs
+        action, log_prob = policy.act(*map(noise.get, ("normal", "uniform", "epsilon")))
+        value = self._lowest_q(observation, policy.mode(), inputs.get("state"))
+        return Decision(action, value, log_prob, state)
+
+    def _policy_outputs(self, observation: Any, state: tf.Tensor | None) -> tuple[Any, Any, Any]:
+        """The mean, any log deviation and any next state."""
+        observation, memory = self.recall(observation, state)
+        outputs = self(observation, training=False, **memory)
+        outputs = list(outputs) if isinstance(outputs, tuple | list) else [outputs]
+        state = outputs.pop() if memory else None
+        if not 1 <= len(outputs) <= 2 or outputs[0].shape[1:] != [self.action_size]:
+            raise UsageError(
+                f"{type(self).__name__}.call must return actions of shape "
+                f"(batch, {self.action_size}){' and then its state' * bool(memory)}, got "
+                f"{outputs[0].shape if outputs else 'one tensor'}."
+            )
+        log_std = tf.clip_by_value(outputs[1], *_LOG_STD_RANGE) if outputs[1:] else None
+        return outputs[0], log_std, state
 
 
 @keras.saving.register_keras_serializable(package="tfrl")
@@ -134,16 +164,19 @@ class ContinuousNetwork(ContinuousModel):
         critics: int = 2,
         stochastic: bool = False,
         renormalized: bool = False,
+        recurrent: str | None = None,
+        recurrent_size: int = 64,
+        previous_action: bool = True,
         name: str | None = None,
         **torso_options: Any,
     ) -> None:
         super().__init__(spaces, name=name, dtype="float32")
-        first, *others = user_torsos(torso, 1 + critics)
-        self.torso = Torso(spaces, layer=first, name="policy_torso", **torso_options)
+        layers = user_torsos(torso, 1 + critics + 2 * bool(recurrent))
+        self.torso = Torso(spaces, layer=layers[0], name="policy_torso", **torso_options)
         self.mean = head(self.action_size, None, "mean")
         self.log_std = head(self.action_size, None, "log_std") if stochastic else None
         # A user's torso sees only the observation, so dense layers mix the action in after it.
-        self.critic_features = [layer for layer in others if layer is not None]
+        self.critic_features = [layer for layer in layers[1 : 1 + critics] if layer is not None]
         features = Spaces(gym.Box(0, 1), spaces.action) if self.critic_features else spaces
         self.critic_torsos = [
             Torso(
@@ -152,14 +185,42 @@ class ContinuousNetwork(ContinuousModel):
             for index in range(critics)
         ]
         self.critic_heads = [head(1, None, f"critic_{index}") for index in range(critics)]
-        self._adopt_torsos(torso, [first, *others])
+        if recurrent:
+            self.memories = Memories(
+                spaces, recurrent, recurrent_size, layers[-2:], **torso_options
+            )
+            self._set_memory(self.memories.size, previous_action)
+        self._adopt_torsos(torso, layers)
 
-    def call(self, observation: Any, training: bool = False) -> Any:
-        features = self.torso(observation, training=training)
-        mean = self.mean(features)
-        return mean if self.log_std is None else (mean, self.log_std(features))
+    @property
+    def takes_sequences(self) -> bool:
+        return type(self) is ContinuousNetwork
 
-    def critics(self, observation: Any, action: tf.Tensor, training: bool) -> Sequence[tf.Tensor]:
+    def call(
+        self,
+        observation: Any,
+        training: bool = False,
+        state: tf.Tensor | None = None,
+        keep: tf.Tensor | None = None,
+    ) -> Any:
+        remembered, after = None, []
+        if self.state_size:
+            state = self.recall(observation, state)[1]["state"]
+            remembered, *after = self.memories(
+                observation, state, training=training, keep=keep, running=self._running_cells
+            )
+        features = self.torso(observation, extra=remembered, training=training)
+        heads = [self.mean] if self.log_std is None else [self.mean, self.log_std]
+        outputs = (*(output(features) for output in heads), *after)
+        return outputs if outputs[1:] else outputs[0]
+
+    def critics(
+        self, observation: Any, action: tf.Tensor, training: bool, state: tf.Tensor | None = None
+    ) -> Sequence[tf.Tensor]:
+        if self.state_size:
+            # The state goes on from step to step, so it must not hold what acting may lack.
+            seen = self.encoder.for_policy(observation)
+            action = tf.concat([action, self.memories.for_critics(seen, state, training)], -1)
         inputs = [layer(observation, training=training) for layer in self.critic_features]
         inputs = inputs or [observation] * len(self.critic_heads)
         parts = zip(inputs, self.critic_torsos, self.critic_heads, strict=True)

@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from tfrl.models.actor_critic import ActorCriticModel
+from tfrl.models.memories import Memories
 from tfrl.models.pointer import action_head
 from tfrl.models.torsos import Torso, UserTorso, user_torsos
 from tfrl.spaces.description import Spaces
@@ -21,38 +22,76 @@ class DiscreteCriticsNetwork(ActorCriticModel):
         *,
         torso: UserTorso | None = None,
         critics: int = 2,
+        recurrent: str | None = None,
+        recurrent_size: int = 64,
+        previous_action: bool = True,
         name: str | None = None,
         **torso_options: Any,
     ) -> None:
         super().__init__(spaces, name=name, dtype="float32")
-        first, *others = user_torsos(torso, 1 + critics)
-        self.torso = Torso(spaces, layer=first, name="policy_torso", **torso_options)
+        layers = user_torsos(torso, 1 + critics + 2 * bool(recurrent))
+        self.torso = Torso(spaces, layer=layers[0], name="policy_torso", **torso_options)
         self.logits = action_head(spaces, self.logits_size, 0.01, "logits")
         self.critic_torsos = [
             Torso(spaces, layer=layer, name=f"critic_torso_{index}", **torso_options)
-            for index, layer in enumerate(others)
+            for index, layer in enumerate(layers[1 : 1 + critics])
         ]
         self.critic_heads = [
             action_head(spaces, self.logits_size, None, f"critic_{index}")
             for index in range(critics)
         ]
-        self._adopt_torsos(torso, [first, *others])
+        if recurrent:
+            self.memories = Memories(
+                spaces, recurrent, recurrent_size, layers[-2:], **torso_options
+            )
+            self._set_memory(self.memories.size, previous_action)
+        self._adopt_torsos(torso, layers)
 
-    def call(self, observation: Any, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
-        logits = self.logits(*self.torso(observation, training=training, with_items=True))
+    @property
+    def takes_sequences(self) -> bool:
+        return type(self) is DiscreteCriticsNetwork
+
+    def call(
+        self,
+        observation: Any,
+        training: bool = False,
+        state: tf.Tensor | None = None,
+        keep: tf.Tensor | None = None,
+    ) -> tuple[tf.Tensor, ...]:
+        remembered, after = None, []
+        if self.state_size:
+            state = self.recall(observation, state)[1]["state"]
+            remembered, *after = self.memories(
+                observation, state, training=training, keep=keep, running=self._running_cells
+            )
+        features = self.torso(observation, extra=remembered, training=training, with_items=True)
         # Always in inference mode, so that a step of the policy moves no critic's statistics.
-        return logits, tf.reduce_min(self._critics(observation, False), 0)
+        lowest = tf.reduce_min(self._critics(observation, False, state), 0)
+        return self.logits(*features), lowest, *after
 
     def each_critic(self, observation: Any, training: bool = False) -> tf.Tensor:
+        observation, memory = self.recall(observation)
+
+        def critics() -> tf.Tensor:
+            return self._critics(self.encoder(observation), training, memory.get("state"))
+
         if training:
-            self.passes.note(lambda: self.each_critic(observation, True), True)
-        return self._critics(self.encoder(observation), training)
+            self.passes.note(critics, True)
+        return critics()
 
     def run_all_layers(self, observation: Any, training: bool) -> Any:
-        return self(observation, training=training), self.each_critic(observation, training)
+        policy = super().run_all_layers(observation, training)
+        return policy, self.each_critic(observation, training)
 
-    def _critics(self, encoded: Any, training: bool) -> tf.Tensor:
+    def _critics(self, encoded: Any, training: bool, state: tf.Tensor | None) -> tf.Tensor:
+        remembered = None
+        if self.state_size:
+            seen = self.encoder.for_policy(encoded)
+            remembered = self.memories.for_critics(seen, state, training)
         pairs = zip(self.critic_torsos, self.critic_heads, strict=True)
         return tf.stack(
-            [q(*torso(encoded, training=training, with_items=True)) for torso, q in pairs]
+            [
+                q(*torso(encoded, extra=remembered, training=training, with_items=True))
+                for torso, q in pairs
+            ]
         )

@@ -3,6 +3,7 @@
 import functools
 import logging
 import math
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,9 +14,11 @@ from gymnasium import spaces as gym
 from tfrl.errors import UsageError
 from tfrl.models.embedding import Codes, Embedding
 from tfrl.models.preprocessing import Normalizer, preprocess
+from tfrl.ops.control import batch_size_of
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import state_preprocessing
-from tfrl.spaces.leaf import NO_BOUND, Leaf, key_of
+from tfrl.spaces.layout import leaves_of, map_structure
+from tfrl.spaces.leaf import NO_BOUND, Leaf, Path, key_of
 from tfrl.spaces.sets import EDGES, ITEMS, MASK, ItemSet
 
 _MAX_QUIET_ONE_HOT = 2000
@@ -38,6 +41,7 @@ class ObservationEncoder:
 
     def __init__(self, spaces: Spaces, seed: int | None = None) -> None:
         self.layout = spaces.observation_layout
+        self._hides = spaces.hides
         self._fitted = state_preprocessing(spaces)
         self._image_axes = spaces.image_axes
         self._set_of = {leaf.name: own for own in self.layout.sets for leaf in own.leaves}
@@ -75,6 +79,25 @@ class ObservationEncoder:
             is_constant = tf.equal(functools.reduce(tf.maximum, largest), 0.0)
             parts = [part + tf.cast(is_constant, tf.float32) for part in parts]
         return self.layout.nest(parts)
+
+    def for_policy(self, encoded: Any) -> Any:
+        """An encoded observation with zeros for what only critics see, which it does not read."""
+        seen = [part for part in self.layout.parts if not self._hides(part.path)]
+        if len(seen) == len(self.layout.parts):
+            return encoded
+
+        def entry(path: Path) -> Any:
+            return functools.reduce(operator.getitem, path, encoded)
+
+        rows = batch_size_of(leaves_of(entry(seen[0].path))[0])
+        return self.layout.nest(
+            [
+                map_structure(lambda x: tf.zeros([rows, *x.shape[1:]]), entry(part.path))
+                if self._hides(part.path)
+                else entry(part.path)
+                for part in self.layout.parts
+            ]
+        )
 
     def update(self, observation: Any, weight: tf.Tensor) -> None:
         """Moves the normalisers' statistics by raw observations `[B, ...]`."""

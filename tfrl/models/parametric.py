@@ -43,6 +43,7 @@ class ParametricQModel(QModel):
     """
 
     def __init__(self, spaces: Spaces, **kwargs: Any) -> None:
+        spaces.require_discrete("A model that scores candidates")
         super().__init__(spaces, **kwargs)
         spaces.require_no_sets("A model that scores candidates")
         offered, fitted = candidates_leaf(spaces), spaces.features or {}

@@ -7,14 +7,18 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import DivergedError, UsageError
+from tfrl.models.action_parts import action_leaves, best_choices
 from tfrl.models.base import Decision, Model, Tensors
 from tfrl.models.dense import head, set_bias
+from tfrl.models.history import observations_of
 from tfrl.models.inputs import NoiseSpec, observation_inputs
 from tfrl.models.pointer import action_head, mean_over_actions, without_padding
 from tfrl.models.sublayers import computes_in_float16
 from tfrl.models.torsos import Torso, UserTorso, flat_features, user_torsos
 from tfrl.ops.control import dense_gradients, merge_leading
-from tfrl.ops.distributions import apply_mask, argmax, select
+from tfrl.ops.distributions import MASKED, apply_mask, argmax, by_choice, select
+from tfrl.spaces.actions import require_only_choices
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import map_structure
 
@@ -38,12 +42,34 @@ def epsilon_greedy(q: tf.Tensor, inputs: Tensors, epsilon: Any, deterministic: b
     return Decision([action], value, tf.math.log(probability))
 
 
+def branching_epsilon_greedy(
+    spaces: Spaces, q: tf.Tensor, inputs: Tensors, epsilon: Any, deterministic: bool
+) -> Decision:
+    """`epsilon_greedy` for each of D choices on its own. It takes `n + D` uniform numbers."""
+    mask, counts = inputs.get("action_mask"), spaces.mask_counts
+    q = by_choice(q, counts, mask)
+    chosen = greedy = argmax(q)
+    value = tf.reduce_mean(tf.reduce_max(q, -1), -1)
+    log_prob = tf.zeros_like(value)
+    if not deterministic:
+        epsilon = tf.reshape(inputs.get("epsilon", epsilon), [-1, 1])
+        coins, scores = tf.split(inputs["uniform"], [len(counts), spaces.mask_size], -1)
+        chosen = tf.where(coins < epsilon, best_choices(spaces, scores, mask), greedy)
+        allowed = tf.reduce_sum(tf.cast(q > MASKED, tf.float32), -1)
+        chance = epsilon / allowed + (1 - epsilon) * tf.cast(chosen == greedy, tf.float32)
+        log_prob = tf.reduce_sum(tf.math.log(chance), -1)
+    return Decision(action_leaves(spaces, None, chosen), value, log_prob)
+
+
 class QModel(Model):
     """Subclass this and write `call(observation)`, returning Q as `[B, self.num_actions]`.
 
     Returning `[B, self.num_actions, K]` makes them K quantiles of the return. Sampled actions are
-    epsilon-greedy with the weight `epsilon`, which an agent sets to its `final_epsilon`. For PQN, a
-    model with memory sets `state_size`, and `call(observation, state=None)` returns `(q, state)`.
+    epsilon-greedy with the weight `epsilon`, which an agent sets to its `final_epsilon`. A model
+    with memory sets `state_size`, and `call(observation, state=None)` returns `(q, state)`.
+
+    For an action of several choices, the values of each stand side by side, as in a flat mask, and
+    an action's Q is the mean of its choices' values. Seyde et al. 2023, arXiv:2210.12566.
 
     Args:
         spaces: `env.spaces`.
@@ -62,17 +88,33 @@ class QModel(Model):
 
     def __init__(self, spaces: Spaces, **kwargs: Any) -> None:
         super().__init__(spaces, **kwargs)
-        spaces.require_discrete("A Q-model")
+        require_only_choices(spaces, "A Q-model")
+        if spaces.critic_only:
+            raise UsageError(
+                "critic_only needs a policy apart from its critic, but a Q-model acts by its "
+                "values. Use sac or ppo."
+            )
         self.num_actions = spaces.mask_size
         self.epsilon = self._add_scalar("epsilon", "zeros")
 
     @property
     def noise(self) -> NoiseSpec:
-        return NoiseSpec(uniform=self.num_actions + 1)
+        return NoiseSpec(uniform=self.num_actions + len(self.spaces.mask_counts))
 
     def quantiles(self, observation: Any, training: bool = False) -> tf.Tensor:
         """`[B, n, K]`, where K is 1 for a model of the mean."""
-        return self._as_quantiles(self(observation, training=training), observation)
+        return self._quantiles_and_state(observation, None, training)[0]
+
+    def _quantiles_and_state(
+        self, observation: Any, state: tf.Tensor | None, training: bool, **sequence: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
+        observation, memory = self.recall(observation, state)
+        outputs = self(observation, training=training, **memory, **sequence)
+        if not memory:
+            return self._as_quantiles(outputs, observation), None
+        if not isinstance(outputs, tuple | list) or len(outputs) != 2:
+            raise UsageError(f"{type(self).__name__}.call must return (q, state).")
+        return self._as_quantiles(outputs[0], observation), outputs[1]
 
     def _as_quantiles(self, q: Any, observation: Any) -> tf.Tensor:
         if not tf.is_tensor(q) or len(q.shape) not in (2, 3) or q.shape[1] != self.num_actions:
@@ -87,8 +129,7 @@ class QModel(Model):
 
     def q_values(self, observation: Any, training: bool = False) -> tf.Tensor:
         """`[B, n]`, in the units that the model learns in."""
-        q = self.quantiles(observation, training)
-        return tf.squeeze(q, -1) if q.shape[-1] == 1 else tf.reduce_mean(q, -1)
+        return _mean_of_quantiles(self.quantiles(observation, training))
 
     def q_and_state(
         self, observation: Any, state: tf.Tensor | None, training: bool = False
@@ -96,27 +137,18 @@ class QModel(Model):
         """`q_values`, and the next state `[B, S]` of a model with memory."""
         if not self.state_size:
             return self.q_values(observation, training), None
-        outputs = self(observation, state=state, training=training)
-        if not isinstance(outputs, tuple | list) or len(outputs) != 2:
-            raise UsageError(f"{type(self).__name__}.call must return (q, state).")
-        return tf.reduce_mean(self._as_quantiles(outputs[0], observation), -1), outputs[1]
+        q, state = self._quantiles_and_state(observation, state, training)
+        return _mean_of_quantiles(q), state
 
-    def along_sequences(
-        self, observation: Any, state: tf.Tensor, keep: tf.Tensor, training: bool
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """`q_and_state` as `[T, N, ...]`, from `state [N, S]`. `keep [T, N]` is 0 to clear it."""
-
-        def step(carried: Any, t: tf.Tensor) -> Any:
-            rows = map_structure(lambda part: part[t], observation)
-            q, after = self.q_and_state(rows, carried[-1], training)
-            return q, after, after * keep[t][:, None]
-
-        first = tf.zeros([keep.shape[1], self.num_actions]), state, state
-        q, states, _ = tf.scan(step, tf.range(keep.shape[0]), first)
-        rows, memory = map_structure(merge_leading, (observation, states))
-        # The layers' own losses cannot be read from inside the loop.
-        self.passes.note(lambda: self.q_and_state(rows, memory, True), training)
-        return q, states
+    def q_along(self, steps: Batch, training: bool) -> tf.Tensor:
+        """Q `[T, N, n]` of consecutive steps. A memory starts from `steps.state[0]`."""
+        if self.takes_sequences:
+            rows = map_structure(merge_leading, (steps.observation, steps.state))
+            keep = tf.cast(steps.continues, tf.float32)
+            q, _ = self._quantiles_and_state(*rows, training, keep=keep)
+        else:
+            q = self.quantiles(observations_of(steps), training)
+        return tf.reshape(_mean_of_quantiles(q), [*steps.reward.shape, -1])
 
     def flat_inputs(self, observation: Any) -> tf.Tensor:
         """The encoded numbers `[n, F]` that Q is computed from."""
@@ -125,7 +157,11 @@ class QModel(Model):
     def decide(self, observation: Any, inputs: Tensors, deterministic: bool) -> Decision:
         epsilon = tf.convert_to_tensor(self.epsilon)
         q, state = self.q_and_state(observation, inputs.get("state"))
-        return epsilon_greedy(q, inputs, epsilon, deterministic)._replace(state=state)
+        if self.spaces.is_discrete:
+            decision = epsilon_greedy(q, inputs, epsilon, deterministic)
+        else:
+            decision = branching_epsilon_greedy(self.spaces, q, inputs, epsilon, deterministic)
+        return decision._replace(state=state)
 
     def predict_q(self, obs: Any, *, action_mask: Any = None, state: Any = None) -> np.ndarray:
         """Q in reward units: `[batch, n]`, or `[n]` for one observation. Masked, it is `-inf`."""
@@ -138,10 +174,13 @@ class QModel(Model):
         q = self.predict_q(
             obs, action_mask=action_mask, **{} if state is None else {"state": state}
         )
-        allowed, epsilon = q > -np.inf, float(self.epsilon.numpy())
-        is_best = np.arange(self.num_actions) == q.argmax(-1)[..., None]
-        explored = allowed / allowed.sum(-1, keepdims=True)
-        return np.asarray(epsilon * explored + (1 - epsilon) * is_best, np.float32)
+        epsilon, chances = float(self.epsilon.numpy()), []
+        for own in np.split(q, np.cumsum(self.spaces.mask_counts)[:-1], -1):
+            allowed = own > -np.inf
+            is_best = np.arange(own.shape[-1]) == own.argmax(-1)[..., None]
+            explored = allowed / allowed.sum(-1, keepdims=True)
+            chances.append(epsilon * explored + (1 - epsilon) * is_best)
+        return np.concatenate(chances, -1, dtype=np.float32)
 
     def _q_in_reward_units(self, observation: Any, inputs: Tensors) -> tf.Tensor:
         q = self.q_and_state(observation, inputs.get("state"))[0] * self.value_scale
@@ -153,6 +192,7 @@ class QModel(Model):
         `actions` are `[B]` as the environment takes them, or one-hot `[B, n]`. The optimiser and
         loss are those of `compile`; without it, Adam and the squared error.
         """
+        self.spaces.require_discrete("train_on_targets")
         arrays, _ = observation_inputs(self.spaces.observation_layout, states)
         indices = self._action_indices(np.asarray(actions), len(next(iter(arrays.values()))))
         return self._step_towards(arrays, indices, target_q)
@@ -218,6 +258,10 @@ class QModel(Model):
         if (bad := leaf.outside(actions)).any():
             raise UsageError(f"The action {actions[bad][0]} is not in {leaf.space}.")
         return np.asarray(actions.ravel() - leaf.start, np.int32)
+
+
+def _mean_of_quantiles(q: tf.Tensor) -> tf.Tensor:
+    return tf.squeeze(q, -1) if q.shape[-1] == 1 else tf.reduce_mean(q, -1)
 
 
 @keras.saving.register_keras_serializable(package="tfrl")

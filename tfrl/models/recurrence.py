@@ -1,10 +1,62 @@
-"""Runs the stock model's recurrent cells along a sequence, with only their recurrence in a loop."""
+"""The stock models' recurrent cells: one step, or a sequence with only the recurrence in a loop."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
+
+from tfrl.errors import UsageError
+
+
+def make_cell(kind: str, units: int) -> keras.Layer:
+    cells = {"lstm": keras.layers.LSTMCell, "gru": keras.layers.GRUCell}
+    if kind not in cells:
+        raise UsageError(f"recurrent must be 'lstm', 'gru' or None, got {kind!r}.")
+    return cells[kind](units, dtype="float32")
+
+
+def state_size_of(cells: Sequence[Any]) -> int:
+    return sum(sum(keras.tree.flatten(cell.state_size)) for cell in cells)
+
+
+def remember(
+    cells: Sequence[Any],
+    features: Sequence[tf.Tensor],
+    state: tf.Tensor,
+    keep: tf.Tensor | None = None,
+    running: int | None = None,
+) -> tuple[list[tf.Tensor], tf.Tensor]:
+    """Each cell's output `[B, H]` for its `features [B, F]`, and the next state `[B, S]`.
+
+    Columns of `state` past the cells' own hold the previous action. Every cell gets them as
+    features, and they are handed on unchanged. With `keep [T, N]`, the rows are T steps of N
+    sequences, and the cells start from the state of the first N. In a single step, only the
+    first `running` cells move their state.
+    """
+    features, previous = [tf.cast(part, tf.float32) for part in features], []
+    if extra := state.shape[-1] - state_size_of(cells):
+        state, *previous = tf.split(state, [-1, extra], -1)
+        features = [tf.concat([part, *previous], -1) for part in features]
+    if keep is None:
+        outputs, after = [], []
+        for cell, inputs, own in zip(cells, features, tf.split(state, len(cells), -1), strict=True):
+            output, parts = cell(inputs, tf.split(own, own.shape[-1] // cell.units, -1))
+            outputs.append(output)
+            after.extend(parts if len(outputs) <= (running or len(cells)) else [own])
+    else:
+        outputs, *after = unroll(cells, features, state[: keep.shape[1]], keep)
+    return outputs, tf.concat([*after, *previous], -1)
+
+
+def states_before(stored: tf.Tensor, after: tf.Tensor, keep: tf.Tensor, extra: int) -> tf.Tensor:
+    """The state `[T * N, S]` before each step, from those `after` each that `remember` gave.
+
+    The first N rows, and the last `extra` columns for the previous action, are as `stored`.
+    """
+    width, own = keep.shape[1], stored.shape[-1] - extra
+    carried = (after * tf.reshape(keep, [-1, 1]))[:-width, :own]
+    return tf.concat([tf.concat([stored[:width, :own], carried], 0), stored[:, own:]], -1)
 
 
 def unroll(

@@ -168,6 +168,11 @@ def open_uniform(shape: Any, seed: tf.Tensor) -> tf.Tensor:
 
 
 @shapes("tensor: [T, N, ...]")
+def batch_size_of(tensor: tf.Tensor) -> Any:
+    """Its first axis: a number where tracing knows it, and a tensor otherwise."""
+    return tf.shape(tensor)[0] if tensor.shape[0] is None else tensor.shape[0]
+
+
 def merge_leading(tensor: tf.Tensor) -> tf.Tensor:
     """Joins the time and environment axes.
 

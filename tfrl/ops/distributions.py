@@ -66,7 +66,7 @@ class Categorical:
     @shapes("self.logits, noise: [...]")
     def sample(self, noise: tf.Tensor) -> tf.Tensor:
         """The Gumbel-max trick, from uniform noise shaped like the logits."""
-        return argmax(self.logits - tf.math.log(-tf.math.log(noise)))
+        return argmax(self.logits + _gumbel(noise))
 
     def mode(self) -> tf.Tensor:
         return argmax(self.logits)
@@ -78,11 +78,27 @@ class Categorical:
     def entropy(self) -> tf.Tensor:
         return -_per_sample(self.probs * self.log_probs)
 
+    def largest_entropy(self) -> tf.Tensor:
+        """That of the uniform choice among the allowed values."""
+        allowed = tf.reduce_sum(tf.cast(self.logits > MASKED, tf.float32), -1)
+        return _per_sample(tf.math.log(allowed))
+
     @shapes("self.logits, other.logits: [...]")
     def kl(self, other: Distribution) -> tf.Tensor:
         """KL(self || other)."""
         assert isinstance(other, Categorical)
         return _per_sample(self.probs * (self.log_probs - other.log_probs))
+
+
+@shapes("scores, mask: [B, n]", "counts: [D]")
+def by_choice(scores: tf.Tensor, counts: Sequence[int], mask: tf.Tensor | None) -> tf.Tensor:
+    """Flat `scores [B, sum(counts)]` as `[B, D, max(counts)]`. Padding counts as forbidden."""
+    scores = apply_mask(scores, mask)
+    if len(set(counts)) == 1:
+        return tf.reshape(scores, [-1, len(counts), counts[0]])
+    sizes, offsets = np.asarray(counts)[:, None], np.arange(max(counts))
+    columns = (np.cumsum(counts)[:, None] - sizes + offsets % sizes).astype(np.int32)
+    return apply_mask(tf.gather(scores, columns, axis=1), tf.constant((offsets < sizes)[None]))
 
 
 class MultiCategorical(Categorical):
@@ -92,20 +108,17 @@ class MultiCategorical(Categorical):
     def __init__(
         self, logits: tf.Tensor, counts: Sequence[int], mask: tf.Tensor | None = None
     ) -> None:
-        sizes = np.asarray(counts)[:, None]
-        offsets = np.arange(sizes.max())
-        self._columns = (np.cumsum(counts)[:, None] - sizes + offsets % sizes).astype(np.int32)
-        padded = tf.gather(apply_mask(logits, mask), self._columns, axis=1)
-        self._in_use = np.flatnonzero(offsets < sizes)
-        super().__init__(padded, tf.constant((offsets < sizes)[None]))
+        self._counts = list(counts)
+        super().__init__(by_choice(logits, counts, mask))
 
     @property
     def flat_probs(self) -> tf.Tensor:
-        return tf.gather(tf.reshape(self.probs, [-1, self._columns.size]), self._in_use, axis=1)
+        in_use = np.arange(max(self._counts)) < np.asarray(self._counts)[:, None]
+        return tf.gather(tf.reshape(self.probs, [-1, in_use.size]), np.flatnonzero(in_use), axis=1)
 
     @shapes("noise: [B, n]")
     def sample(self, noise: tf.Tensor) -> tf.Tensor:
-        return super().sample(tf.gather(noise, self._columns, axis=1))
+        return argmax(self.logits + by_choice(_gumbel(noise), self._counts, None))
 
 
 class Bernoulli(MultiCategorical):
@@ -187,6 +200,10 @@ def squashed_sample(
     log_slope = 2 * (math.log(2) - size - tf.math.log(1 + tf.exp(-2 * size)))
     log_normal = -0.5 * noise * noise - log_std - _LOG_SQRT_2PI
     return tf.tanh(unsquashed), _per_sample(log_normal - log_slope)
+
+
+def _gumbel(uniform: tf.Tensor) -> tf.Tensor:
+    return -tf.math.log(-tf.math.log(uniform))
 
 
 def _per_sample(values: tf.Tensor) -> tf.Tensor:

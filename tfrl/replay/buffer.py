@@ -21,7 +21,7 @@ from tfrl.replay.ring import (
     stored_type,
     zeros_variable,
 )
-from tfrl.replay.samples import Transitions, Windows
+from tfrl.replay.samples import Sequences, Transitions, Windows
 from tfrl.replay.sum_tree import SumTree
 from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
@@ -207,14 +207,7 @@ class Replay:
         self, batch_size: int, gamma: Any, *, seed: Any = None, beta: Any = 1.0
     ) -> Windows:
         """What `sample` draws, before the `n_step` steps of each sample are summed."""
-        uniform = self._draw([batch_size], seed)
-        if self._tree:
-            slot, priority = self._tree.find(tf.cast(uniform, tf.float32))
-            env, position = self._ring.locate(slot)
-            weight = (priority / tf.reduce_min(priority)) ** -beta
-        else:
-            env, position = self._uniform_positions(uniform)
-            slot, weight = self._ring.slot(env, position), tf.ones([batch_size])
+        env, position, slot, weight = self._positions(self._draw([batch_size], seed), beta)
         steps = self._steps_from(env, position, self._n_step)
         return Windows(steps, tf.fill(steps.reward.shape, tf.cast(gamma, tf.float32)), weight, slot)
 
@@ -229,11 +222,30 @@ class Replay:
         uniform = self._draw([2, batch_size], seed)
         env, drawn = self._uniform_positions(uniform[0])
         # A window that began at the drawn step would rarely hold an episode's first ones.
-        earlier = drawn - tf.range(length)[:, None]
-        is_first = (earlier <= tf.gather(self._oldest, env)) | self._starts(env, earlier)
-        room = tf.reduce_sum(_until(is_first), 0)
+        room = self._steps_before(env, drawn, length)
         back = tf.minimum(tf.cast(uniform[1] * length, tf.int32), room)
         return self._steps_from(env, drawn - back, length)
+
+    def sample_for_memory(
+        self, count: int, length: int, burn_in: int, gamma: Any, *, seed: Any, beta: Any = 1.0
+    ) -> Sequences:
+        """`count` runs of steps with `length` transitions each, after up to `burn_in` other steps.
+
+        A run of `length` is laid at random over a drawn step, and cut to that step's episode. Its
+        transitions are spread evenly over what is left. So every stored step is as likely to be
+        learned from as it is to be drawn, wherever its episode starts or ends.
+        """
+        uniform = self._draw([3, count], seed)
+        env, drawn, slot, weight = self._positions(uniform[0], beta)
+        back = tf.cast(uniform[1] * length, tf.int32)
+        lead = tf.minimum(back + burn_in, self._steps_before(env, drawn, burn_in + length))
+        steps = self._steps_from(env, drawn - lead, burn_in + length + self._n_step - 1)
+        first = tf.maximum(lead - back, 0)
+        end = tf.minimum(lead - back + length, tf.reduce_sum(tf.cast(steps.valid, tf.int32), 0))
+        spread = (np.arange(length)[:, None] + uniform[2]) / length
+        rows = first + tf.cast(spread * tf.cast(end - first, tf.float64), tf.int32)
+        discount = tf.fill(steps.reward.shape, tf.cast(gamma, tf.float32))
+        return Sequences(steps, discount, weight, slot, rows, self._n_step)
 
     def update_priorities(self, index: Any, priority: Any) -> None:
         """Sets the priorities of sampled transitions; new ones get the largest seen so far."""
@@ -316,6 +328,20 @@ class Replay:
             store(last, result[-1])
         self._open.assign(batch.continues[-1])
         return ~follows
+
+    def _positions(self, uniform: tf.Tensor, beta: Any) -> tuple[tf.Tensor, ...]:
+        """The environment, position, slot and importance weight of each drawn step."""
+        if self._tree:
+            slot, priority = self._tree.find(tf.cast(uniform, tf.float32))
+            return *self._ring.locate(slot), slot, (priority / tf.reduce_min(priority)) ** -beta
+        env, position = self._uniform_positions(uniform)
+        return env, position, self._ring.slot(env, position), tf.ones(uniform.shape)
+
+    def _steps_before(self, env: tf.Tensor, position: tf.Tensor, limit: int) -> tf.Tensor:
+        """How many stored steps of the same episode come before each position, up to `limit`."""
+        earlier = position - tf.range(limit)[:, None]
+        is_first = (earlier <= tf.gather(self._oldest, env)) | self._starts(env, earlier)
+        return tf.reduce_sum(_until(is_first), 0)
 
     def _uniform_positions(self, uniform: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         ends = tf.cumsum(self._ring.written - self._oldest)

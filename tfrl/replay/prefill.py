@@ -22,6 +22,8 @@ class PrefilledSource(ReplaySource):
     The log is no part of a checkpoint. Its steps are drawn uniformly, and have one-step targets.
     """
 
+    keeps_memory = False
+
     def __init__(self, logged: Batch) -> None:
         super().__init__()
         self._logged = logged

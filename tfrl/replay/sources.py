@@ -12,7 +12,7 @@ from tfrl.errors import UsageError
 from tfrl.programs.compiled import Knobs
 from tfrl.replay.buffer import Replay
 from tfrl.replay.log_returns import LogReturns
-from tfrl.replay.samples import Windows
+from tfrl.replay.samples import Sequences, Windows
 from tfrl.spaces.batch import Batch
 from tfrl.spaces.columns import batch_of, columns_of
 from tfrl.spaces.description import Spaces
@@ -24,10 +24,13 @@ HINDSIGHT = "hindsight"
 
 @dataclasses.dataclass(frozen=True)
 class Minibatches:
-    """The `count` minibatches that are due, or `None` for always one. `draw(seed)` gives one."""
+    """The `count` minibatches that are due, or `None` for always one.
+
+    `draw(seed)` gives one: `Windows`, or `Sequences` if the steps hold a memory's state.
+    """
 
     count: Any
-    draw: Callable[[tf.Tensor], Windows]
+    draw: Callable[[tf.Tensor], Any]
 
 
 class Source:
@@ -38,6 +41,8 @@ class Source:
 
     # Whether the agent's own choices never reach the data, so nothing corrects a wrong guess.
     is_fixed = False
+    # Whether all its steps come with a memory's state, and in order.
+    keeps_memory = False
     # How many minibatches in a row may be drawn before any of them is learned from.
     draws_ahead = 1
     # The size of the returns, where all the data is known beforehand.
@@ -76,8 +81,10 @@ class Source:
 class ReplaySource(Source):
     """Stores each batch in `replay`, and draws a burst of minibatches every `train_every` steps."""
 
+    keeps_memory = True
+
     def __init__(self, replay_class: type[Replay] = Replay) -> None:
-        self._replay_class = replay_class
+        self._replay_class, self._length = replay_class, 1
 
     def setup(self, config: Any, spaces: Spaces, num_envs: int) -> dict[str, Stateful]:
         self._config, self._spaces = config, spaces
@@ -108,16 +115,23 @@ class ReplaySource(Source):
         config, replay = self._config, self.replay
         replay.push(self.with_copies(batch))
 
-        def draw(seed: tf.Tensor) -> Windows:
-            beta = knobs["_beta"]
-            return replay.sample_windows(config.batch_size, config.gamma, seed=seed, beta=beta)
+        self._length = length = 1 if batch.state is None else config.sequence_length
+
+        def draw(seed: tf.Tensor) -> Windows | Sequences:
+            given = {"gamma": config.gamma, "seed": seed, "beta": knobs["_beta"]}
+            if batch.state is None:
+                return replay.sample_windows(config.batch_size, **given)
+            count = -(-config.batch_size // length)
+            return replay.sample_for_memory(count, length, config.burn_in, **given)
 
         due = tf.cast(knobs["gradient_steps"], tf.int32)
         return Minibatches(tf.where(replay.size() > 0, due, 0), draw)
 
     def report_errors(self, index: tf.Tensor, error: tf.Tensor) -> None:
         if self._config.prioritized:
-            self.replay.update_priorities(index, error)
+            # A sequence's mean error is the priority of the step that it was drawn for.
+            index, error = (tf.reshape(part, [self._length, -1]) for part in (index, error))
+            self.replay.update_priorities(index[0], tf.reduce_mean(error, 0))
 
     def with_copies(self, batch: Batch) -> Batch:
         if not self._config.hindsight:

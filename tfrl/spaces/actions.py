@@ -46,15 +46,24 @@ def policy_bounds(leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:
     return (scale.low - scale.centre) / scale.radius, (scale.high - scale.centre) / scale.radius
 
 
-def require_bounded_box(spaces: Spaces, who: str) -> None:
-    """Refuses action spaces that a tanh-squashed policy cannot cover."""
+def require_only_boxes(spaces: Spaces, who: str) -> None:
     if not spaces.is_continuous:
         raise UsageError(
-            f"{who} needs Box actions, got {spaces.action}. "
-            "Use ppo, or dqn or sac for Discrete actions."
+            f"{who} needs Box actions, got {spaces.action}. Use sac or ppo, or iql for a log."
         )
+
+
+def require_only_choices(spaces: Spaces, who: str) -> None:
+    if any(leaf.is_box for leaf in spaces.action_layout.leaves):
+        raise UsageError(
+            f"{who} needs discrete actions, got {spaces.action}. Use sac or ppo, or iql for a log."
+        )
+
+
+def require_bounds(spaces: Spaces, who: str) -> None:
+    """Refuses a Box that a tanh-squashed policy cannot cover."""
     for leaf in spaces.action_layout.leaves:
-        if not box_scale(leaf).bounded.all():
+        if leaf.is_box and not box_scale(leaf).bounded.all():
             raise UsageError(
                 f"{who} squashes actions into their bounds, but {leaf.name} has the bounds "
                 f"{leaf.space.low} to {leaf.space.high}. Give it finite bounds, or use ppo."

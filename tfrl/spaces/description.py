@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces as gym
 
-from tfrl.configs.encode import read_encode
-from tfrl.errors import UsageError
+from tfrl.configs.encode import WHOLE, read_encode
+from tfrl.errors import UsageError, suggest
 from tfrl.formats import FORMAT_VERSION
 from tfrl.formats.spaces import upgrade_spaces
 from tfrl.spaces.layout import Layout
-from tfrl.spaces.leaf import Leaf, key_of
+from tfrl.spaces.leaf import Leaf, Path, key_of
 from tfrl.spaces.precision import precise_leaves
 
 _MAX_COLOURS = 4
@@ -42,6 +42,8 @@ class Spaces:
 
     # Whether a wrapper scales observations by running statistics, which no policy holds.
     normalized_outside = False
+    # The keys of the observation that only critics see; see `with_critic_only`.
+    critic_only: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -112,11 +114,49 @@ class Spaces:
         other._read_observation(merged)
         return other
 
+    def with_critic_only(self, keys: Collection[str]) -> Self:
+        """The same spaces, with these keys of the observation hidden from the policy."""
+        if not keys:
+            return self
+        layout = self.observation_layout
+        known = {key_of(part.path[:n]) for part in layout.parts for n in range(len(part.path) + 1)}
+        known -= {WHOLE}
+        for key in sorted(set(keys) - known):
+            listing = f"Its keys are {', '.join(sorted(known)[:20])}."
+            raise UsageError(
+                f"critic_only names {key!r}, which the observation lacks.{suggest(key, known)} "
+                + (listing if known else "Make the observation a Dict with such a key.")
+            )
+        other = copy.copy(self)
+        other.critic_only = tuple(sorted(set(keys)))
+        for part in [*self.mask_leaves, *filter(None, [layout.pointer])]:
+            if other.hides(part.path):
+                raise UsageError(
+                    f"critic_only cannot hide {key_of(part.path)}: actions are chosen from it."
+                )
+        if all(other.hides(part.path) for part in layout.parts):
+            raise UsageError("critic_only names the whole observation. Leave the policy a key.")
+        return other
+
+    def hides(self, path: Path) -> bool:
+        """Whether only critics see the part of the observation at `path`."""
+        return any(key_of(path[:n]) in self.critic_only for n in range(1, len(path) + 1))
+
+    def for_acting(self) -> Self:
+        """The same spaces without what only critics see. The other leaves keep their names."""
+        if not self.critic_only:
+            return self
+        other = copy.copy(self)
+        other.critic_only = ()
+        kept = {k: v for k, v in self.encode.items() if not self.hides(tuple(k.split(".")))}
+        other._read_observation(read_encode(kept | dict.fromkeys(self.critic_only, "ignore")))
+        return other
+
     def require_discrete(self, who: str) -> None:
         if not self.is_discrete:
             raise UsageError(
-                f"{who} needs a Discrete action space, got {self.action}. Use ppo, or sac for Box "
-                "actions."
+                f"{who} needs a Discrete action space, got {self.action}. Use ppo or sac, or iql "
+                "for a log."
             )
 
     def require_no_sets(self, who: str) -> None:
@@ -160,6 +200,7 @@ class Spaces:
             "format_version": FORMAT_VERSION,
             **({"features": self.features} if self.features else {}),
             **({"encode": self.encode} if self.encode else {}),
+            **({"critic_only": list(self.critic_only)} if self.critic_only else {}),
             **({"precise": self.precise} if self.precise else {}),
             **({"normalized_outside": True} if self.normalized_outside else {}),
         }
@@ -177,7 +218,7 @@ class Spaces:
             precise=data.get("precise", ()),
         )
         spaces.normalized_outside = data.get("normalized_outside", False)
-        return spaces
+        return spaces.with_critic_only(data.get("critic_only", ()))
 
     def __repr__(self) -> str:
         return f"Spaces({self.observation}, {self.action}, masked={self.masked})"

@@ -64,6 +64,15 @@ class Layout:
                 arrays += [self._entry(value, leaf.path) for leaf in part.leaves]
         return arrays
 
+    def is_whole(self, value: Any) -> bool:
+        """Whether `value` has an entry for each of `parts`."""
+        try:
+            for part in self.parts:
+                self._entry(value, part.path)
+        except UsageError:
+            return False
+        return True
+
     def unflatten(self, parts: Sequence[Any]) -> Any:
         """Dicts and tuples shaped like the space, holding `parts`. Sets stay padded."""
         return _assemble(self._tree, iter(parts)) if self.is_nested else parts[0]

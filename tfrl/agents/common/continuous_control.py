@@ -1,21 +1,20 @@
 """What DDPG, TD3, SAC and CrossQ share: a squashed policy, and critics of state and action."""
 
 import functools
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import tensorflow as tf
 
-from tfrl.agents.common.critics import CriticsAgent, MaxEntropyAgent, SoftConfigT
+from tfrl.agents.common.critics import CriticsAgent
 from tfrl.agents.off_policy import OffPolicyAgent
 from tfrl.configs.algorithms import CriticsConfig
 from tfrl.errors import UsageError
 from tfrl.models.continuous import ContinuousModel, ContinuousNetwork
-from tfrl.models.torsos import UserTorso, flat_features
+from tfrl.models.torsos import UserTorso
 from tfrl.ops.control import Metrics
-from tfrl.ops.distributions import squashed_sample
 from tfrl.programs.compiled import Knobs
 from tfrl.replay.samples import Transitions
-from tfrl.spaces.actions import require_bounded_box
+from tfrl.spaces.actions import require_bounds, require_only_boxes
 
 ConfigT = TypeVar("ConfigT", bound=CriticsConfig)
 
@@ -27,10 +26,13 @@ class ContinuousControlAgent(CriticsAgent[ConfigT, ContinuousModel]):
     has_target = True
 
     def check_spaces(self) -> None:
-        require_bounded_box(self.spaces, type(self).__name__)
+        if not self.stochastic:
+            require_only_boxes(self.spaces, type(self).__name__)
+        require_bounds(self.spaces, type(self).__name__)
+        super().check_spaces()
 
     def default_model(self, torso: UserTorso | None) -> ContinuousModel:
-        options = self.torso_options(torso)
+        options = self.torso_options(torso) | self.memory_options()
         options |= {} if self.has_target else {"renormalized": True}
         critics = self.config.critics
         return ContinuousNetwork(
@@ -48,13 +50,13 @@ class ContinuousControlAgent(CriticsAgent[ConfigT, ContinuousModel]):
         OffPolicyAgent.setup(self, num_envs)
         layout = self.spaces.observation_layout
         observation = layout.unflatten(layout.zeros(1))
-        action = tf.zeros([1, self.spaces.action_size])
+        action = tf.zeros([1, self.model.encoded_action_size])
         critic = self.setup_optimizers(functools.partial(self.model.q_values, observation, action))
         if self.has_target:
             self.target = self.make_target(critic if self.stochastic else None)
 
     def flat_action(self, sample: Transitions) -> tf.Tensor:
-        return flat_features(self.spaces.action_layout.flatten(sample.action))
+        return self.model.encode_action(sample.action)
 
     def critic_step(
         self, sample: Transitions, next_value: tf.Tensor, knobs: Knobs
@@ -63,39 +65,3 @@ class ContinuousControlAgent(CriticsAgent[ConfigT, ContinuousModel]):
         with tf.GradientTape() as tape:
             q = self.model.q_values(sample.observation, self.flat_action(sample), training=True)
         return self.descend_td_error(tape, q, sample, next_value, knobs)
-
-
-class SoftControlAgent(
-    ContinuousControlAgent[SoftConfigT], MaxEntropyAgent[SoftConfigT, ContinuousModel]
-):
-    """The policy of SAC and CrossQ."""
-
-    stochastic = True
-    # The target, where the settings give none.
-    _entropy_per_action = -1.0
-
-    def setup(self, num_envs: int) -> None:
-        super().setup(num_envs)
-        self.setup_temperature()
-
-    def sample_action(self, observation: Any, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """An action `[B, A]` from normal `noise`, and its log-probability `[B]`."""
-        return squashed_sample(*self.model.mean_and_log_std(observation), noise)
-
-    def pooled_q(self, q: tf.Tensor) -> tf.Tensor:
-        """The value `[B]` to learn from, of every critic's `[critics, B]`."""
-        return tf.reduce_min(q, 0)
-
-    def actor_step(
-        self, observation: Any, noise: tf.Tensor, temperature: tf.Tensor, knobs: Knobs
-    ) -> Metrics:
-        """Descends `alpha log pi(a|s) - Q(s, a)`, and then moves alpha."""
-        with tf.GradientTape() as tape:
-            action, log_prob = self.sample_action(observation, noise)
-            q = self.pooled_q(self.model.q_values(observation, action))
-            loss = tf.reduce_mean(temperature * log_prob - q)
-        norm = self.actor_optimizer.minimize(tape, loss, knobs)
-        entropy, wanted = -tf.reduce_mean(log_prob), self.config.target_entropy
-        wanted = self._entropy_per_action * self.spaces.action_size if wanted is None else wanted
-        self.temperature_step(entropy - wanted, knobs)
-        return {"actor_loss": loss, "actor_grad_norm": norm, "entropy": entropy}

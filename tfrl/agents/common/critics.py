@@ -10,16 +10,23 @@ import tensorflow as tf
 from tfrl.agents.base import ModelT
 from tfrl.agents.off_policy import OffPolicyAgent
 from tfrl.configs.algorithms import CriticsConfig, MaxEntropyConfig
+from tfrl.errors import UsageError
+from tfrl.models.action_parts import box_size
 from tfrl.ops.control import Metrics
+from tfrl.ops.distributions import Categorical
 from tfrl.optim.rates import CRITIC_RATE
 from tfrl.programs.compiled import Knobs
 from tfrl.replay.samples import Transitions
 
 ConfigT = TypeVar("ConfigT", bound=CriticsConfig)
 SoftConfigT = TypeVar("SoftConfigT", bound=MaxEntropyConfig)
+# Shares of the uniform choice's entropy: the default target, and the most that any can ask for.
+_DEFAULT_ENTROPY, _MAX_ENTROPY = 0.3, 0.98
 
 
 class CriticsAgent(OffPolicyAgent[ConfigT, ModelT]):
+    takes_memory = True
+
     def setup_optimizers(self, critics: Callable[[bool], tf.Tensor]) -> list[keras.Variable]:
         """Splits the weights by whether `critics(training)` uses them, and returns those."""
         # Weights that both use belong to the critics: the policy's loss would degrade them.
@@ -56,23 +63,44 @@ class CriticsAgent(OffPolicyAgent[ConfigT, ModelT]):
 
 
 class MaxEntropyAgent(CriticsAgent[SoftConfigT, ModelT]):
-    """The temperature alpha descends `log(alpha) (entropy - target)`."""
+    """The temperature alpha descends `log(alpha) (entropy - target)`.
+
+    An action with both Boxes and choices has a temperature for each kind, in that order, or one
+    kind's entropy could stand in for the other's. Delalleau et al. 2019, arXiv:1912.11077.
+    """
+
+    def check_spaces(self) -> None:
+        if (self.config.target_entropy or 0) < 0 and not box_size(self.spaces):
+            raise UsageError("With discrete actions, target_entropy must be at least 0.")
 
     def setup_temperature(self) -> None:
-        start = math.log(self.config.temperature)  # type: ignore[arg-type]
-        self.log_temperature = keras.Variable([start], dtype="float32", name="log_temperature")
+        kinds = bool(box_size(self.spaces)) + bool(self.spaces.mask_size)
+        start = [math.log(self.config.temperature)] * kinds  # type: ignore[arg-type]
+        self.log_temperature = keras.Variable(start, dtype="float32", name="log_temperature")
         self.track({"log_temperature": self.log_temperature}, name="temperature")
         self.temperature_optimizer = self.make_optimizer(
             [self.log_temperature], "the temperature's loss", name="temperature_optimizer"
         )
 
     def temperature(self) -> tf.Tensor:
+        """`[kinds]`."""
         if not self.config.tune_temperature:
-            return tf.convert_to_tensor(self.config.temperature)
-        return tf.exp(self.log_temperature[0])
+            return tf.fill(self.log_temperature.shape, self.config.temperature)
+        return tf.exp(self.log_temperature)
+
+    def temperature_metrics(self, temperature: tf.Tensor) -> Metrics:
+        names = ("temperature", "choice_temperature")
+        return dict(zip(names, tf.unstack(temperature), strict=False))
+
+    def choice_entropy_target(self, choices: Categorical) -> tf.Tensor:
+        """It follows the number of allowed values, or masks could put it out of reach."""
+        largest, given = choices.largest_entropy(), self.config.target_entropy
+        if given is None or box_size(self.spaces):
+            return tf.reduce_mean(_DEFAULT_ENTROPY * largest)
+        return tf.reduce_mean(tf.minimum(given, _MAX_ENTROPY * largest))
 
     def temperature_step(self, excess_entropy: tf.Tensor, knobs: Knobs) -> None:
         if self.config.tune_temperature:
             with tf.GradientTape() as tape:
-                loss = self.log_temperature[0] * excess_entropy
+                loss = tf.reduce_sum(self.log_temperature * excess_entropy)
             self.temperature_optimizer.minimize(tape, loss, knobs)

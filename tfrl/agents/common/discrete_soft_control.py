@@ -12,12 +12,9 @@ from tfrl.models.actor_critic import ActorCriticModel
 from tfrl.models.discrete_critics import DiscreteCriticsNetwork
 from tfrl.models.torsos import UserTorso
 from tfrl.ops.control import Metrics
-from tfrl.ops.distributions import MASKED, Categorical, select
+from tfrl.ops.distributions import Categorical, select
 from tfrl.programs.compiled import Knobs
 from tfrl.replay.samples import Transitions
-
-# Shares of the uniform policy's entropy: the default target, and the most that any can ask for.
-_DEFAULT_ENTROPY, _MAX_ENTROPY = 0.3, 0.98
 
 
 class DiscreteSoftAgent(MaxEntropyAgent[SACConfig, ActorCriticModel]):
@@ -28,12 +25,8 @@ class DiscreteSoftAgent(MaxEntropyAgent[SACConfig, ActorCriticModel]):
     target of 98% of the largest entropy leaves a policy nearly random, so the default is 30%.
     """
 
-    def check_spaces(self) -> None:
-        if (self.config.target_entropy or 0) < 0:
-            raise UsageError("With Discrete actions, target_entropy must be at least 0.")
-
     def default_model(self, torso: UserTorso | None) -> ActorCriticModel:
-        options = self.torso_options(torso)
+        options = self.torso_options(torso) | self.memory_options()
         return DiscreteCriticsNetwork(self.spaces, critics=self.config.critics, **options)
 
     def configure_model(self) -> None:
@@ -72,20 +65,12 @@ class DiscreteSoftAgent(MaxEntropyAgent[SACConfig, ActorCriticModel]):
         norm = self.actor_optimizer.minimize(tape, loss, knobs)
 
         entropy = tf.reduce_mean(policy.entropy())
-        self.temperature_step(entropy - self._target_entropy(policy), knobs)
+        self.temperature_step(entropy - self.choice_entropy_target(policy), knobs)
         metrics |= {"actor_loss": loss, "actor_grad_norm": norm, "entropy": entropy}
-        return metrics | {"temperature": temperature}, error
+        return metrics | self.temperature_metrics(temperature), error
 
     def _policy(self, observation: tf.Tensor, mask: tf.Tensor | None) -> Categorical:
         return self.model.policy_and_critic(observation, mask)[0].parts[0]  # type: ignore[return-value]
-
-    def _target_entropy(self, policy: Categorical) -> tf.Tensor:
-        """It follows the number of allowed actions, or masks could put it out of reach."""
-        allowed = tf.reduce_sum(tf.cast(policy.logits > MASKED, tf.float32), -1)
-        largest = tf.math.log(allowed)
-        if (given := self.config.target_entropy) is None:
-            return tf.reduce_mean(_DEFAULT_ENTROPY * largest)
-        return tf.reduce_mean(tf.minimum(given, _MAX_ENTROPY * largest))
 
 
 def _soft_value(policy: Categorical, q: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:

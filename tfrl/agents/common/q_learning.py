@@ -7,19 +7,14 @@ import tensorflow as tf
 from tfrl.agents.base import Agent
 from tfrl.configs.agent import EpsilonGreedyConfig, QLearningConfig
 from tfrl.configs.schedules import scheduled
-from tfrl.errors import UsageError
+from tfrl.models.action_parts import best_choices, chosen_values
 from tfrl.models.q import QModel, QNetwork
+from tfrl.models.recurrent_q import RecurrentQNetwork
 from tfrl.models.torsos import UserTorso
-from tfrl.ops.distributions import apply_mask, argmax, select
 from tfrl.programs.compiled import Knobs
 
 EpsilonConfigT = TypeVar("EpsilonConfigT", bound=EpsilonGreedyConfig)
 ConfigT = TypeVar("ConfigT", bound=QLearningConfig)
-
-
-def quantiles_of(quantiles: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-    """`[B, K]` of the chosen actions from `[B, n, K]`."""
-    return select(tf.transpose(quantiles, [0, 2, 1]), action[:, None])
 
 
 class EpsilonGreedyAgent(Agent[EpsilonConfigT, QModel]):
@@ -30,8 +25,9 @@ class EpsilonGreedyAgent(Agent[EpsilonConfigT, QModel]):
 
     def default_model(self, torso: UserTorso | None) -> QModel:
         quantiles = getattr(self.config, "quantiles", None)
-        options = self.torso_options(torso)
-        return QNetwork(self.spaces, dueling=self.config.dueling, quantiles=quantiles, **options)
+        options = self.torso_options(torso) | self.memory_options()
+        network = RecurrentQNetwork if "recurrent" in options else QNetwork
+        return network(self.spaces, dueling=self.config.dueling, quantiles=quantiles, **options)
 
     def configure_model(self) -> None:
         self.model.epsilon.assign(self.config.final_epsilon)
@@ -53,11 +49,6 @@ class EpsilonGreedyAgent(Agent[EpsilonConfigT, QModel]):
 
 
 class QLearningAgent(EpsilonGreedyAgent[ConfigT]):
-    def configure_model(self) -> None:
-        super().configure_model()
-        if self.model.state_size:
-            raise UsageError(f"{type(self).__name__} takes no model with memory. Use pqn.")
-
     def setup(self, num_envs: int) -> None:
         super().setup(num_envs)
         self.target = self.make_target()
@@ -97,4 +88,4 @@ class QLearningAgent(EpsilonGreedyAgent[ConfigT]):
             if self.config.double
             else tf.reduce_mean(quantiles, -1)
         )
-        return quantiles_of(quantiles, argmax(apply_mask(q, mask)))
+        return chosen_values(self.spaces, quantiles, best_choices(self.spaces, q, mask))
