@@ -65,7 +65,7 @@ setup(
     packages=find_packages(include=["tfrl", "tfrl.*"]),
     package_data={
         "": ["*.pyi"],
-        "tfrl": ["py.typed", "configs/presets/*.toml", "formats/*.json", "serving/c/templates/*"],
+        "tfrl": ["py.typed", "configs/presets/*.toml", "formats/*.json"],
     },
     install_requires=[
         "absl-py>=1.4",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl.ops.distributions import argmax, by_choice, select
+from tfrl.ops.distributions import argmax, by_choice
 from tfrl.spaces.description import Spaces
 
 
@@ -45,8 +45,8 @@ def best_choices(spaces: Spaces, scores: tf.Tensor, mask: tf.Tensor | None) -> t
 def chosen_values(spaces: Spaces, values: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
     """`[B, K]`: the mean of `values [B, n, K]` at the D choices `chosen [B, D]`."""
     firsts = np.cumsum([0, *spaces.mask_counts[:-1]], dtype=np.int32)
-    each = tf.transpose(values, [0, 2, 1])[:, None]
-    return tf.reduce_mean(select(each, (chosen + firsts)[:, :, None]), 1)
+    is_chosen = tf.reduce_any((chosen + firsts)[:, :, None] == tf.range(spaces.mask_size), 1)
+    return tf.reduce_sum(tf.where(is_chosen[:, :, None], values, 0.0), 1) / len(firsts)
 
 
 def _split(flat: tf.Tensor, sizes: Sequence[int]) -> list[tf.Tensor]:

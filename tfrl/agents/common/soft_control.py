@@ -13,7 +13,6 @@ from tfrl.models.continuous import ContinuousModel
 from tfrl.models.history import repeated
 from tfrl.models.squashed import Draw, SquashedPolicy
 from tfrl.ops.control import Metrics, merge_leading
-from tfrl.ops.distributions import select
 from tfrl.programs.compiled import Knobs
 
 # The most other actions that the critics value for one observation in a step of the policy.
@@ -111,7 +110,7 @@ class SoftControlAgent(
         others = tf.where(choice[..., None] == np.arange(len(counts)), value[..., None], chosen)
         action = self._encoded(repeated(boxes, terms), merge_leading(others))
         theirs = tf.reshape(self.policy_value(repeated(observation, terms), action), [terms, -1])
-        chances = select(sampled.policy.choices.flat_probs[None], columns.astype(np.int32))
+        chances = tf.reduce_sum(sampled.policy.choices.flat_probs * tf.one_hot(columns, total), -1)
         return total / terms * tf.reduce_sum(chances * tf.stop_gradient(theirs - q), 0)
 
     def _encoded(self, boxes: tf.Tensor | None, chosen: tf.Tensor | None) -> tf.Tensor:
