@@ -6,6 +6,7 @@ from .agents.base import Agent as Agent
 from .agents.bc import BC as BC
 from .agents.cql import CQL as CQL
 from .agents.crossq import CrossQ as CrossQ
+from .agents.dagger import DAgger as DAgger
 from .agents.dqn import DQN as DQN
 from .agents.gail import GAIL as GAIL
 from .agents.impala import IMPALA as IMPALA
@@ -46,6 +47,7 @@ from .models.continuous import ContinuousModel as ContinuousModel
 from .models.parametric import ParametricQModel as ParametricQModel
 from .models.q import QModel as QModel
 from .models.saving import load_model as load_model
+from .online.session import Online as Online
 from .replay.buffer import Replay as Replay
 from .runs.build import Run as Run
 from .serving.policy import Policy as Policy

@@ -69,6 +69,7 @@ class ACER(Agent[ACERConfig, ActorCriticModel]):
 
     def update(self, batch: Batch, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         self.replay.push(batch)
+        batch = batch.replace(interrupted=None)  # As in a replayed one.
 
         def step(number: tf.Tensor) -> Metrics:
             (length, width), own = batch.reward.shape, fold(seed, number)

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.configs.agent import AgentConfig
+from tfrl.configs.limits import EVALUATED_COSTS, cost_limits_of
 from tfrl.configs.runtime import runtime_variables
 from tfrl.configs.schedules import scheduled
 from tfrl.errors import UsageError
@@ -40,7 +41,9 @@ from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import map_structure
 from tfrl.state import NamedVariables, State, Stateful, describe_parts, distinct_names, load_parts
+from tfrl.teaching.guidance import Guidance, split_teacher
 from tfrl.transforms.base import Transforms, as_transforms
+from tfrl.transforms.costs import CostLimits
 from tfrl.transforms.rewards import RewardScaling
 
 ConfigT = TypeVar("ConfigT", bound=AgentConfig)
@@ -64,7 +67,8 @@ class Agent(Generic[ConfigT, ModelT]):
         preset: Settings that lie under those that a trained `model` brings, and the given ones.
         seed: Decides the first weights and every random draw of training.
         **settings: Any field of the algorithm's config. `optimizer` may be a Keras optimiser, and
-            a real number a Keras schedule or a function.
+            a real number a Keras schedule or a function. `teacher` is a function of an observation,
+            a `Policy` or an agent.
 
     Attributes:
         config: Its settings, with the defaults that follow from others filled in.
@@ -87,6 +91,8 @@ class Agent(Generic[ConfigT, ModelT]):
     # Whether it learns from samples of stored steps, and so calls `transformed` on each itself.
     replays: ClassVar[bool] = False
     source_class: ClassVar[type[Source]] = Source
+    limits_class: ClassVar[type[CostLimits]] = CostLimits
+    guidance_class: ClassVar[type[Guidance]] = Guidance
 
     def __init__(
         self,
@@ -108,6 +114,7 @@ class Agent(Generic[ConfigT, ModelT]):
             raise UsageError(f"seed must be a whole number from 0 to 2**32 - 1, got {seed!r}.")
         if model is not None and torso is not None:
             raise UsageError("Give model or torso, not both: a torso goes into the stock model.")
+        settings, teacher = split_teacher(settings)
         settings, objects = split_keras_objects(settings)
         self.config: ConfigT = self.config_class.merged(settings, preset=preset)  # type: ignore[assignment]
         self.spaces = spaces.encoded(self.config.encode).with_critic_only(self.config.critic_only)
@@ -122,8 +129,11 @@ class Agent(Generic[ConfigT, ModelT]):
             k: v for k, v in self.derived_settings().items() if getattr(self.config, k) is None
         }
         self.config = self.config.replace(**derived)
-        self.transforms = Transforms([*as_transforms(transforms), RewardScaling()])
+        self.limits = self.limits_class(cost_limits_of(self))
+        own = [self.limits, RewardScaling()] if self.limits else [RewardScaling()]
+        self.transforms = Transforms([*as_transforms(transforms), *own])
         self.optimization = Optimization(self.config, self.model, objects)
+        self.guidance = self.guidance_class(self, teacher)
         self.compiler = UpdateCompiler(self.learn_from, self._accept, self.config, self.spaces)
         self._given_actions = GivenActions(self.model)
         self.steps = self.updates = 0
@@ -183,7 +193,9 @@ class Agent(Generic[ConfigT, ModelT]):
         if (critic := getattr(config, CRITIC_RATE, None)) is not None:
             # The critic's rate follows the policy's schedule.
             rates[CRITIC_RATE] = critic * (rates[RATE] / first if first else 1.0)
-        return self.optimization.rates.knobs(rates, progress, before)
+        return self.optimization.rates.knobs(rates, progress, before) | self.guidance.schedules(
+            before, after
+        )
 
     def epsilon(self, steps: int) -> float:
         """The chance of a uniformly random action while collecting."""
@@ -282,13 +294,14 @@ class Agent(Generic[ConfigT, ModelT]):
         if self.num_envs is None:
             self._accept(batch.map(np.asarray))
         steps = self.source.steps_in(batch)
-        knobs = self.schedules(self.steps, self.steps + steps)
+        knobs = self.schedules(self.steps, self.steps + steps) | self.limits.control(batch)
         metrics = self.compiler(batch, knobs, (self.seed, self.updates))
         return self.finish_update(metrics, knobs, steps)
 
     def learn_from(self, batch: Batch, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         """Runs the transforms and `update`, then moves the observation statistics. Graph code."""
         optimization, seen = self.optimization, self.source.with_copies(batch)
+        self.guidance.before_update(knobs)
         with optimization.rates.during_update(knobs) as metrics:
             knobs = optimization.rates.current
             if self.replays:
@@ -297,10 +310,12 @@ class Agent(Generic[ConfigT, ModelT]):
                 batch, own = self.transforms.apply(batch, seed, is_fresh=True)
                 metrics |= own
             metrics |= optimization.effects.during(batch, lambda x: self.update(x, knobs, seed))
+        self.limits.require_use()
         if self.config.normalize_observations and not self.source.is_fixed:
             # Only now, so that the update saw the observations as the actor did.
             weight = tf.cast(merge_leading(seen.valid), tf.float32)
             self.model.encoder.update(map_structure(merge_leading, seen.observation), weight)
+        metrics |= self.guidance.after_update(batch, knobs, seed)
         return metrics | optimization.guard.report()
 
     def finish_update(
@@ -345,10 +360,16 @@ class Agent(Generic[ConfigT, ModelT]):
 
     def policy_state(self) -> State:
         """A copy of the model's weights, by name, and of what else its layers hold for acting."""
-        return NamedVariables.of(named_weights(self.model)).state_dict() | self._layer_state()
+        weights = NamedVariables.of(named_weights(self.model)).state_dict()
+        return weights | self._layer_state() | self.limits.state_dict()
 
     def load_policy_state(self, state: Mapping[str, Any]) -> None:
-        weights = {name: array for name, array in state.items() if name != LAYER_STATE}
+        weights = {
+            name: array
+            for name, array in state.items()
+            if name not in (LAYER_STATE, EVALUATED_COSTS)
+        }
+        self.limits.load_state_dict(state)
         NamedVariables.of(named_weights(self.model)).load_state_dict(weights)
         self._load_layer_state(state)
         self.model.has_learned = True
@@ -356,6 +377,7 @@ class Agent(Generic[ConfigT, ModelT]):
     def start_from(self, policy: Mapping[str, Any]) -> None:
         """Takes another run's `policy_state` as its first weights."""
         policy, own = dict(policy), self.policy_state()
+        policy.pop(EVALUATED_COSTS, None)  # They were found on another task.
         for name in own.keys() & policy.keys():
             # Only one of the two has `sde`. The policy's mean carries over; its noise starts anew.
             if name.endswith("log_std") and {own[name].ndim, policy[name].ndim} == {1, 2}:
@@ -444,6 +466,7 @@ class Agent(Generic[ConfigT, ModelT]):
             with building(self.seed + 1, self.config.dtype_policy):
                 self.setup(num_envs)
                 self.transforms.setup(self)
+                self.guidance.setup(num_envs)
         except BaseException:
             self.num_envs = None
             raise

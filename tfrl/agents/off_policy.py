@@ -14,6 +14,7 @@ from tfrl.replay.log_returns import LogReturns
 from tfrl.replay.samples import Sequences, Transitions, Windows
 from tfrl.replay.sources import Minibatches, ReplaySource
 from tfrl.spaces.batch import Batch
+from tfrl.transforms.costs import ReplayCostLimits
 
 ConfigT = TypeVar("ConfigT", bound=OffPolicyConfig)
 # A network that starts at zero would take long to reach larger values.
@@ -31,7 +32,8 @@ class OffPolicyAgent(Agent[ConfigT, ModelT]):
         True
     """
 
-    replays, source_class = True, ReplaySource
+    replays, source_class, limits_class = True, ReplaySource, ReplayCostLimits
+    limits: ReplayCostLimits
     # Whether `learn` gives its observations only to the model's methods, which take a `History`.
     takes_memory: ClassVar[bool] = False
 

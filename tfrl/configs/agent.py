@@ -5,15 +5,15 @@ from typing import Any, ClassVar
 
 from tfrl.configs.base import override, setting
 from tfrl.configs.encode import read_encode
-from tfrl.configs.learner import LearnerConfig
 from tfrl.configs.schedules import SCHEDULES
+from tfrl.configs.teaching import TeachingConfig
 from tfrl.errors import UsageError
 
 ACTIVATIONS = ("tanh", "relu", "elu", "gelu", "silu", "leaky_relu", "selu", "sigmoid", "linear")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class AgentConfig(LearnerConfig):
+class AgentConfig(TeachingConfig):
     """What every algorithm has: a network, an optimiser and a discount.
 
     Examples:

@@ -58,6 +58,7 @@ ALGORITHMS = _by_name(
     iql=(offline.IQLConfig, "iql:IQL"),
     bc=(offline.BCConfig, "bc:BC"),
     gail=(imitation.GAILConfig, "gail:GAIL"),
+    dagger=(imitation.DAggerConfig, "dagger:DAgger"),
 )
 # Apart from the agents, because users give these names to algorithms of their own.
 DECODER_ALGORITHMS = _by_name(

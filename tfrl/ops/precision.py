@@ -10,6 +10,7 @@ import tensorflow as tf
 # The mantissa of a float64 is this number plus its lowest 52 bits.
 _LEADING_BIT = 2**52
 _SUBTRACTS_FLOAT64 = contextvars.ContextVar("subtracts_float64", default=False)
+_ROUNDS_FIRST = contextvars.ContextVar("rounds_first", default=False)
 
 
 def difference(values: tf.Tensor, centre: Any) -> tf.Tensor:
@@ -20,6 +21,8 @@ def difference(values: tf.Tensor, centre: Any) -> tf.Tensor:
     centre = tf.convert_to_tensor(centre, values.dtype)
     if values.dtype == tf.float32 or _SUBTRACTS_FLOAT64.get():
         return tf.cast(values - centre, tf.float32)
+    if _ROUNDS_FIRST.get():
+        return tf.cast(values, tf.float32) - tf.cast(centre, tf.float32)
     (rounded, rest), (rounded_centre, rest_of_centre) = _split(values), _split(centre)
     return (rounded - rounded_centre) + (rest - rest_of_centre)
 
@@ -32,6 +35,16 @@ def float64_subtraction() -> Iterator[None]:
         yield
     finally:
         _SUBTRACTS_FLOAT64.reset(token)
+
+
+@contextlib.contextmanager
+def float32_subtraction() -> Iterator[None]:
+    """Has `difference` round both sides first, for an int8 export, which may hold no int64."""
+    token = _ROUNDS_FIRST.set(True)
+    try:
+        yield
+    finally:
+        _ROUNDS_FIRST.reset(token)
 
 
 def _split(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -21,8 +21,8 @@ from tfrl.runs.json_values import to_json
 from tfrl.runs.plan import Plan, env_name, transform_names
 from tfrl.runs.replacing import refuse_both
 from tfrl.runs.request import Request, split_settings
-from tfrl.spaces.description import Spaces
 from tfrl.runs.teachers import check_teacher
+from tfrl.spaces.description import Spaces
 
 EVALUATIONS_PER_RUN = 10
 _DEFAULTS: dict[str, dict[str, Any]] = {

@@ -31,6 +31,8 @@ class Batch:
         action_mask: `[T, N, mask_size]` booleans, or `None`.
         next_action_mask: The mask that belongs to `next_observation`, or `None`.
         state: `[T, N, state_size]`, a recurrent policy's memory before the step, or `None`.
+        interrupted: Where a step is `truncated` only because its episode goes on elsewhere, as in
+            the batches of `Online`; or `None`.
         info: For each key in the setting `step_info`, that number of the step's `info`.
         extras: Whatever else the algorithm asked its model to record.
 
@@ -52,6 +54,7 @@ class Batch:
     action_mask: Any = None
     next_action_mask: Any = None
     state: Any = None
+    interrupted: Any = None
     info: dict[str, Any] = dataclasses.field(default_factory=dict)
     extras: dict[str, Any] = dataclasses.field(default_factory=dict)
 

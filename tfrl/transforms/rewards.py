@@ -41,7 +41,11 @@ class RewardScaling(Transform):
     def observe(self, batch: Batch) -> None:
         if not self._state:
             return
-        running, continues = self._state["running_return"], tf.cast(batch.continues, tf.float32)
+        # Where episodes take turns in a column, one sum runs through their pieces.
+        goes_on = (
+            batch.continues if batch.interrupted is None else batch.continues | batch.interrupted
+        )
+        running, continues = self._state["running_return"], tf.cast(goes_on, tf.float32)
         rewards = tf.concat([running[None], self._clipped(batch.reward)], 0)
         decay = tf.concat([tf.ones([2, continues.shape[1]]), continues[:-1]], 0)
         sums = discounted_backward(rewards[::-1], self._config.gamma * decay[::-1])[::-1][1:]
