@@ -30,6 +30,10 @@ ROW = {"country": "br", "age": 31, "zip": "007"}
 TENSORS = {"observation": [31], "observation_country": "br", "observation_zip": "007"}
 
 
+def unlogged(path):
+    return Servable(path, None)
+
+
 @pytest.fixture(scope="module")
 def versions(tmp_path_factory):
     """Versions 1 and 2 of a log's policy, whose Q-values are each other's negatives."""
@@ -244,7 +248,7 @@ def test_a_policy_that_learned_from_served_decisions_takes_the_same_requests(tmp
 
 def test_a_version_is_taken_up_once_it_has_stopped_changing(versions, tmp_path):
     export = shutil.copy(versions[0], tmp_path / "model.tflite")
-    watcher = Watcher(tmp_path, None)
+    watcher = Watcher(tmp_path, unlogged)
     # A copy that has not yet reached the manifest at the file's end is a sound model.
     whole = versions[1].read_bytes()
     for content in (whole[:-100], whole):
@@ -261,7 +265,7 @@ def test_a_version_is_taken_up_once_it_has_stopped_changing(versions, tmp_path):
 @pytest.mark.parametrize("kept", [0.5, 0.9, "the model", -1])
 def test_a_file_that_is_half_copied_does_not_take_over(versions, tmp_path, kept):
     export = shutil.copy(versions[0], tmp_path / "model.tflite")
-    watcher, whole = Watcher(tmp_path, None), versions[1].read_bytes()
+    watcher, whole = Watcher(tmp_path, unlogged), versions[1].read_bytes()
     end = {"the model": whole.rindex(b"PK\x03\x04"), -1: -1}.get(kept) or int(kept * len(whole))
     export.write_bytes(whole[:end])
     watcher.refresh(), watcher.refresh()
@@ -273,7 +277,7 @@ def test_a_saved_model_that_is_half_copied_does_not_take_over(tmp_path, lacking)
     whole = RELEASED.parents[1] / "2" / "exports" / "saved_model" / "1"
     shutil.copytree(whole, tmp_path / "1")
     shutil.copytree(whole, tmp_path / "2", ignore=shutil.ignore_patterns(lacking))
-    watcher = Watcher(tmp_path, None)
+    watcher = Watcher(tmp_path, unlogged)
     assert watcher.loaded[0].version == 1
     shutil.copytree(whole / lacking, tmp_path / "2" / lacking)
     watcher.refresh(), watcher.refresh()

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tfrl.logs.rows import all_or_none, log_schema, request_reading
 from tfrl.logs.schema import OTHER_CATEGORY, plain_name
 from tfrl.models.inputs import Arrays
 from tfrl.server.payloads import require_known
+from tfrl.server.plain_rows import PlainRows, Texts
 from tfrl.serving import names
 from tfrl.serving.candidates import padded
 from tfrl.serving.interface import SpacesInterface
@@ -24,12 +25,8 @@ EPISODE = "episode_id"
 MAX_CANDIDATE_SLOTS = 100_000
 MAX_EPISODE_ID_LENGTH = 200
 
-# By the name of an input and an index into it.
-Texts = dict[tuple[str, tuple[int, ...]], str]
 
-
-@dataclasses.dataclass(frozen=True)
-class Instances:
+class Instances(NamedTuple):
     """B instances, ready for the policy.
 
     Attributes:
@@ -76,9 +73,15 @@ class InstanceReader:
         features = {feature.name for feature in log_schema(interface.spaces).features}
         self._tensor_names = self.specs.keys() - {names.MASK, names.STATE} - features
         self._episode_fields = {*map(plain_name, episode_columns(interface.spaces))}
+        self._plain = PlainRows.of(interface)
 
     def __call__(self, instances: list[Any]) -> Instances:
         episodes = [_take_episode(instance, self._episode_fields) for instance in instances]
+        if self._plain and (found := self._plain(instances)):
+            arrays = {self._plain.name: found[0]}
+            is_whole = len(self._interface.specs) == 1
+            arrays = arrays if is_whole else self._interface.completed(arrays)
+            return Instances(arrays, episodes, found[1])
         first = instances[0]
         is_named = self._interface.encoder and isinstance(first, dict)
         if is_named and all(isinstance(first[x], dict) for x in self._tensor_names & first.keys()):

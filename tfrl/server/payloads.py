@@ -1,10 +1,9 @@
 """The JSON of TensorFlow Serving's REST API: https://www.tensorflow.org/tfx/serving/api_rest."""
 
-import dataclasses
 import json
 import re
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfrl.errors import UsageError, suggest
 from tfrl.models.inputs import Arrays
@@ -15,8 +14,7 @@ _TENSORFLOW_TYPES = {"float16": "HALF", "float32": "FLOAT", "float64": "DOUBLE"}
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
-@dataclasses.dataclass(frozen=True)
-class Prediction:
+class Prediction(NamedTuple):
     """A predict request. `instances` holds its rows, whichever format it came in."""
 
     signature_name: str
@@ -26,7 +24,7 @@ class Prediction:
 
 def parse_object(body: bytes) -> dict[str, Any]:
     try:
-        text = body.decode("utf-8-sig")
+        text = body.decode().removeprefix("\ufeff")
         parsed = json.loads(text)
         if _ESCAPED_SURROGATE.search(text):
             # JSON can spell half of a surrogate pair, which neither a tensor nor the log can hold.

@@ -10,10 +10,11 @@ from tfrl.logs.decision_files import named_features
 from tfrl.logs.limits import MAX_FEATURES, check_size
 from tfrl.logs.schema import Feature
 from tfrl.models.inputs import Arrays
-from tfrl.server.instances import MAX_CANDIDATE_SLOTS, Instances, Texts
+from tfrl.server.instances import MAX_CANDIDATE_SLOTS, Instances
+from tfrl.server.plain_rows import Texts
 from tfrl.serving.interface import SpacesInterface
 from tfrl.serving.manifest import Manifest
-from tfrl.serving.names import MASK
+from tfrl.serving.names import MASK, STATE
 from tfrl.serving.requests import LISTED, ON_OFFER
 from tfrl.spaces.actions import box_scale
 from tfrl.spaces.description import Spaces
@@ -21,6 +22,7 @@ from tfrl.spaces.features import CANDIDATES, MISSING, candidates_leaf, state_lea
 
 # Stands for a category that came as the code -1, without its text.
 _OTHER = "(other)"
+_LOWEST = MISSING / 2
 
 
 def require_loggable(manifest: Manifest | None, path: Path) -> None:
@@ -30,41 +32,105 @@ def require_loggable(manifest: Manifest | None, path: Path) -> None:
     check_size(f"For --log, the observation of {path}", features=sum(x.size for x in leaves))
 
 
-def decision_records(
-    interface: SpacesInterface, given: Instances, outputs: Arrays
-) -> list[dict[str, Any]]:
-    """A row of plain values for each instance, in the layout of `tfrl.logs.decision_files`."""
-    spaces, arrays = interface.spaces, given.arrays
-    features, action_features = named_features(spaces)
-    leaves = state_leaves(spaces)
-    state = np.hstack([arrays[leaf.name].reshape(len(given.episodes), -1) for leaf in leaves])
-    columns = {"observation": _rows(state, features, leaves[0].name, given.texts)}
-    columns |= _choice(spaces, outputs)
-    mask = interface.flat_mask(arrays) if spaces.is_discrete else None
-    table = interface.encoder.table if interface.encoder else None
-    first = 0 if LISTED in arrays else int(spaces.action_layout.leaves[0].start.min())
-    if offered := candidates_leaf(spaces):
-        columns |= _offer(arrays[offered.name], mask, action_features, offered.name, given.texts)
-    elif LISTED in arrays and table is not None:
-        listed = table[arrays[LISTED]]
-        columns |= _offer(listed, arrays[ON_OFFER], action_features, LISTED, given.texts)
-    elif table is not None:
-        whole = np.broadcast_to(table, (len(state), *table.shape))
-        columns |= _offer(whole, mask, action_features, LISTED, {})
-    elif mask is not None:
-        columns[MASK] = mask.tolist()
-    if CANDIDATES in columns and spaces.is_discrete:
-        columns["action"] = [action - first for action in columns["action"]]
-    columns["episode"] = given.episodes
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+class Recorder:
+    """Makes a row of plain values for each instance, as `tfrl.logs.decision_files` lays it out.
+
+    Args:
+        with_state: Adds the memory, and a mask for any kind of action, which only a learner needs.
+        with_probabilities: Adds those of all actions.
+    """
+
+    def __init__(
+        self, interface: SpacesInterface, *, with_state: bool, with_probabilities: bool
+    ) -> None:
+        spaces, self._interface = interface.spaces, interface
+        features, action_features = named_features(spaces)
+        self._state_rows, self._action_rows = _Rows(features), _Rows(action_features)
+        self._state_names = [leaf.name for leaf in state_leaves(spaces)]
+        self._is_discrete, self._offered = spaces.is_discrete, candidates_leaf(spaces)
+        takes_mask = MASK in interface.specs or spaces.mask_in_observation
+        self._with_mask = takes_mask and (spaces.is_discrete or with_state)
+        self._with_state = with_state and STATE in interface.specs
+        self._with_probabilities = with_probabilities
+        self._table = interface.encoder.table if interface.encoder else None
+        leaves = spaces.action_layout.leaves
+        self._action_names, self._first = spaces.action_layout.names, int(leaves[0].start.min())
+        # The policy's density is over [-1, 1]; the log's is over the environment's actions.
+        self._stretch = sum(np.log(box_scale(x).radius).sum() for x in leaves if x.is_box)
+
+    def __call__(self, given: Instances, outputs: Arrays) -> list[dict[str, Any]]:
+        columns = self.inputs(given) | self._choice(outputs, len(given.episodes))
+        if CANDIDATES in columns and self._is_discrete and LISTED not in given.arrays:
+            columns["action"] = [action - self._first for action in columns["action"]]
+        if self._with_state:
+            columns[STATE] = given.arrays[STATE].tolist()
+        if self._with_probabilities and "probabilities" in outputs:
+            columns["extras"] = [{"probs": row} for row in outputs["probabilities"].tolist()]
+        columns["episode"] = given.episodes
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def inputs(self, given: Instances) -> dict[str, list[Any]]:
+        """The columns of the observation, with what was on offer."""
+        state, name = _side_by_side(given.arrays, self._state_names), self._state_names[0]
+        return {"observation": self._state_rows(state, name, given.texts), **self._on_offer(given)}
+
+    def _choice(self, outputs: Arrays, rows: int) -> dict[str, list[Any]]:
+        if self._is_discrete:
+            columns = {"action": outputs["action"].tolist()}
+            if "action_name" in outputs:
+                columns["action_name"] = outputs["action_name"].tolist()
+            is_drawn = "propensity" in outputs
+            columns["propensity"] = outputs["propensity"].tolist() if is_drawn else [1.0] * rows
+            return columns
+        columns = {"action": _side_by_side(outputs, self._action_names).astype(float).tolist()}
+        if "log_prob" in outputs:
+            columns["log_prob"] = (outputs["log_prob"] - self._stretch).tolist()
+        return columns
+
+    def _on_offer(self, given: Instances) -> dict[str, list[Any]]:
+        """The candidates and the mask, where there are any."""
+        arrays, table, rows = given.arrays, self._table, self._action_rows
+        mask = self._interface.flat_mask(arrays) if self._with_mask else None
+        if offered := self._offered:
+            return _offer(arrays[offered.name], mask, rows, offered.name, given.texts)
+        if table is None:
+            return {} if mask is None else {MASK: mask.tolist()}
+        if LISTED in arrays:
+            return _offer(table[arrays[LISTED]], arrays[ON_OFFER], rows, LISTED, given.texts)
+        whole = np.broadcast_to(table, (len(given.episodes), *table.shape))
+        return _offer(whole, mask, rows, LISTED, {})
+
+
+class _Rows:
+    """`[..., F]` as lists of vectors, or of `{feature: value}`. `None` is a missing value."""
+
+    def __init__(self, features: tuple[Feature, ...]) -> None:
+        self.keys = [feature.name for feature in features]
+        self._categorical = [(i, x) for i, x in enumerate(features) if x.categories is not None]
+
+    def __call__(self, matrix: np.ndarray, name: str, texts: Texts, *place: int) -> list[Any]:
+        if matrix.ndim > 2:
+            return [self(own, name, texts, row) for row, own in enumerate(matrix)]
+        rows = (matrix if matrix.dtype.kind == "f" else matrix.astype(float)).tolist()
+        for row, values in enumerate(rows):
+            # A missing value is `MISSING`, or NaN, which only the sum is sure to show.
+            if not (min(values) > _LOWEST and sum(values) > _LOWEST):
+                rows[row] = values = [value if value > _LOWEST else None for value in values]
+            for index, feature in self._categorical:
+                if (code := values[index]) is not None:
+                    text = texts.get((name, (*place, row, index))) if texts else None
+                    values[index] = text or _category(feature, int(code))
+        return [dict(zip(self.keys, row, strict=True)) for row in rows] if self.keys else rows
+
+
+def _side_by_side(arrays: Arrays, names: list[str]) -> np.ndarray:
+    """The named arrays `[B, ...]` as one matrix."""
+    parts = [arrays[name].reshape(len(arrays[name]), -1) for name in names]
+    return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 
 def _offer(
-    candidates: np.ndarray,
-    mask: np.ndarray | None,
-    features: tuple[Feature, ...],
-    name: str,
-    texts: Texts,
+    candidates: np.ndarray, mask: np.ndarray | None, rows: _Rows, name: str, texts: Texts
 ) -> dict[str, list[Any]]:
     """The lists of `candidates [B, K, G]` and their masks, without the padding at their ends."""
     count, slots, _ = candidates.shape
@@ -73,49 +139,17 @@ def _offer(
             f"The log takes up to {MAX_FEATURES:,} {CANDIDATES} in an instance and "
             f"{MAX_CANDIDATE_SLOTS:,} in a request, got {count:,} times {slots:,}."
         )
-    if features and (candidates <= MISSING / 2).all(axis=-1).any():
+    if rows.keys and (candidates <= MISSING / 2).all(axis=-1).any():
         raise UsageError("A candidate has none of its features, so the log cannot hold it.")
     if mask is None:
-        return {CANDIDATES: _rows(candidates, features, name, texts)}
+        return {CANDIDATES: rows(candidates, name, texts)}
     ends = slots - mask[:, ::-1].argmax(axis=1)
     is_padding = np.arange(slots) >= ends[:, None]
-    lists = _rows(np.where(is_padding[..., None], MISSING, candidates), features, name, texts)
+    lists = rows(np.where(is_padding[..., None], MISSING, candidates), name, texts)
     return {
         key: [row[:end] for row, end in zip(column, ends.tolist(), strict=True)]
         for key, column in ((CANDIDATES, lists), (MASK, mask.tolist()))
     }
-
-
-def _choice(spaces: Spaces, outputs: Arrays) -> dict[str, list[Any]]:
-    rows, leaves = len(outputs["value"]), spaces.action_layout.leaves
-    if spaces.is_discrete:
-        named = {
-            name: outputs[name].tolist() for name in ("action", "action_name") if name in outputs
-        }
-        return named | {"propensity": outputs.get("propensity", np.ones(rows)).tolist()}
-    action = np.hstack([outputs[leaf.name].reshape(rows, -1) for leaf in leaves], dtype=float)
-    if "log_prob" not in outputs:
-        return {"action": action.tolist()}
-    # The policy's density is over [-1, 1]; the log's is over the environment's actions.
-    stretch = sum(np.log(box_scale(leaf).radius).sum() for leaf in leaves if leaf.is_box)
-    return {"action": action.tolist(), "log_prob": (outputs["log_prob"] - stretch).tolist()}
-
-
-def _rows(matrix: np.ndarray, features: tuple[Feature, ...], name: str, texts: Texts) -> list[Any]:
-    """`[..., F]` as lists of vectors, or of `{feature: value}`. `None` is a missing value."""
-    numbers = matrix.astype(float)
-    values = np.where(numbers > MISSING / 2, numbers, None)  # type: ignore[call-overload]
-    if not features:
-        return list(values.tolist())
-    for index, feature in enumerate(features):
-        if feature.categories is not None:
-            for place, code in np.ndenumerate(values[..., index]):
-                if code is not None:
-                    text = texts.get((name, (*place, index)))
-                    values[(*place, index)] = text or _category(feature, int(code))
-    keys = [feature.name for feature in features]
-    rows = [dict(zip(keys, row, strict=True)) for row in values.reshape(-1, len(keys)).tolist()]
-    return list(np.array(rows, object).reshape(matrix.shape[:-1]).tolist())
 
 
 def _category(feature: Feature, code: int) -> str:

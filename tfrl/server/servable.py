@@ -1,18 +1,24 @@
 """One version of an export, with the signatures that the server answers for it."""
 
 import dataclasses
+import functools
 import logging
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrl.errors import UsageError
 from tfrl.logs.decision_files import DecisionWriter
+from tfrl.logs.limits import MAX_FEATURES
 from tfrl.models.inputs import Arrays
+from tfrl.online.records import Records
 from tfrl.server.instances import EPISODE, InstanceReader, episode_columns, tensors
+from tfrl.server.metrics import Metrics
 from tfrl.server.payloads import require_known, signature_definition
-from tfrl.server.records import decision_records, require_loggable
+from tfrl.server.records import Recorder, require_loggable
+from tfrl.server.teacher import TEACHER, ServedTeacher
 from tfrl.serving import names
 from tfrl.serving.interface import SpacesInterface
 from tfrl.serving.loading import load_export
@@ -20,21 +26,64 @@ from tfrl.serving.manifest import describe_spaces
 from tfrl.serving.policy import Policy
 from tfrl.serving.runtimes import Program
 from tfrl.serving.tensors import Spec
+from tfrl.spaces.description import Spaces
+from tfrl.spaces.features import candidates_leaf
 
 # What only an export that samples by default gives.
 _DETAILS = ("scores", "probabilities", "propensity", names.BEST)
 _logger = logging.getLogger("tfrl")
 
 
+class Draft(NamedTuple):
+    """The answers to B instances, which nothing has logged or counted yet.
+
+    Attributes:
+        records: What the log is to keep of each; none without a log, or if these are no decisions.
+        unseen: Which features `[B, F]` lie outside their range in training, if any does.
+    """
+
+    reply: Arrays
+    records: list[dict[str, Any]]
+    unseen: np.ndarray | None = None
+
+    def only(self, rows: list[int]) -> "Draft":
+        reply = {name: array[rows] for name, array in self.reply.items()}
+        unseen = None if self.unseen is None else self.unseen[rows]
+        return Draft(reply, [self.records[row] for row in rows], unseen)
+
+
 class Servable:
     """Loads the export at `path`, and runs it once so that no request waits for that.
 
-    With a `log`, each decision is written there before it is returned.
+    Args:
+        log: Each decision is written there before it is returned.
+        metrics: Counts the decisions.
+        learning: Whether a learner reads the log, and so needs more of each decision.
+        teacher: Loads the run's teacher, for a version in whose place that acts.
+
+    Attributes:
+        id: Tells this export from any other with the same version number.
+        cost_limits: Those of its run.
     """
 
-    def __init__(self, path: Path, log: DecisionWriter | None, seed: int | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        log: DecisionWriter | None,
+        seed: int | None = None,
+        *,
+        metrics: Metrics | None = None,
+        learning: bool = False,
+        teacher: Callable[[Spaces], ServedTeacher] | None = None,
+    ) -> None:
         export = load_export(path)
-        self.version, self.manifest = export.version, export.manifest
+        self.path, self.version, self.manifest = path, export.version, export.manifest
+        self._log, self._metrics = log, metrics
+        self._header = {"version": self.version, "manifest": self.manifest}
+        self.id = (self.manifest or {}).get("id", "")
+        self.run = (self.manifest or {}).get("run") or {}
+        self.cost_limits = dict(self.run.get("settings", {}).get("cost_limits") or {})
+        self.teacher: ServedTeacher | None = None
         if log is not None:
             require_loggable(export.manifest, path)
         self.signatures: dict[str, _Plain | _Deciding] = {
@@ -43,18 +92,76 @@ class Servable:
         if self.manifest is None:
             return
         policy, samples = Policy.from_export(export), self.manifest["samples_by_default"]
+        assert isinstance(policy.interface, SpacesInterface)
+        spaces = self.spaces = policy.interface.spaces
         # An export of tfrl 0.2 holds its vocabularies and paths in the clear.
-        assert policy.spaces is not None
-        self.manifest = self.manifest | describe_spaces(policy.spaces)
+        self.manifest = self.manifest | describe_spaces(spaces)
+        self._feature_names = policy.ranges.names if policy.ranges else []
+        if teacher and self.run.get("policy") == TEACHER:
+            self.teacher = teacher(spaces)
+        recorder = None
+        if log is not None:
+            needs_all = learning and self.run.get("algorithm") == "acer"
+            recorder = Recorder(policy.interface, with_state=learning, with_probabilities=needs_all)
         # A LiteRT or ONNX file has one signature, and is served with those of its SavedModel.
         added = {names.SAMPLE, names.DETERMINISTIC} if samples else set()
         for name in (self.signatures.keys() | added) - {names.RANK}:
-            self.signatures[name] = _Deciding(policy, name, self.version, log)
+            self.signatures[name] = _Deciding(policy, name, self.version, recorder, self.teacher)
         policy.seed(None if seed is None else seed + self.version)
 
     def predict(self, signature_name: str, instances: list[Any]) -> Arrays:
-        require_known([signature_name], sorted(self.signatures), "signature_name")
+        return self.commit(self.draft(signature_name, instances))
+
+    def draft(self, signature_name: str, instances: list[Any]) -> Draft:
+        if signature_name not in self.signatures:
+            require_known([signature_name], sorted(self.signatures), "signature_name")
         return self.signatures[signature_name](instances)
+
+    def commit(self, draft: Draft) -> Arrays:
+        """Logs and counts the `draft`, and returns its reply with any `id` and `version`."""
+        reply, records, unseen = draft
+        ids: list[str] = []
+        if self._log and records:
+            ids = self._log.write_decisions(self._header, records)
+            reply["id"], reply["version"] = (
+                np.array(ids, object),
+                np.array([self.version] * len(ids)),
+            )
+            if "propensity" not in reply and "propensity" in records[0]:
+                reply["propensity"] = np.array([record["propensity"] for record in records])
+        if self.teacher:
+            self.teacher.decided(ids, records)
+        if self._metrics:
+            self._metrics.decided(self.version, len(next(iter(reply.values()))), ids)
+            if unseen is not None:
+                self._metrics.saw_outside(self.version, unseen, self._feature_names)
+        return reply
+
+    def logged_observation(self, instance: Any) -> dict[str, Any]:
+        """The log's fields for an observation, which is sent as an instance is."""
+        signature = self.signatures[names.DEFAULT]
+        assert isinstance(signature, _Deciding)
+        try:
+            return signature.observed(instance)
+        except UsageError as error:
+            raise UsageError(f"next_observation: {error}") from None
+
+    def logged_action(self, action: Any) -> Any:
+        """The log's field for an action, which is sent as a reply gives it, or by its name."""
+        layout, known = self.spaces.action_layout, names.action_names(self.spaces)
+        if known and isinstance(action, str):
+            require_known([action], [*map(str, known)], "action")
+            action = [*map(str, known)].index(action)
+        is_position = candidates_leaf(self.spaces) and self.spaces.is_discrete
+        if is_position and type(action) is int and 0 <= action < MAX_FEATURES:
+            return action  # A list may be longer than the model's own.
+        if layout.is_nested and isinstance(action, dict) and action.keys() == {*layout.names}:
+            action = layout.unflatten([action[name] for name in layout.names])
+        return self._records.action(action)
+
+    @functools.cached_property
+    def _records(self) -> Records:
+        return Records(self.spaces)
 
     def signature_definitions(self) -> dict[str, Any]:
         return {
@@ -73,28 +180,33 @@ class _Plain:
             for name, spec in program.inputs.items()
         }
 
-    def __call__(self, instances: list[Any]) -> Arrays:
+    def __call__(self, instances: list[Any]) -> Draft:
         arrays = tensors(instances, self.inputs)
         lists = [name for name, spec in self.inputs.items() if spec.shape[:1] == (None,)]
         if len({arrays[name].shape[1] for name in lists}) > 1:
             raise UsageError(f"{' and '.join(lists)} must have the same length.")
-        return _finite(self._run(arrays))
+        return Draft(_finite(self._run(arrays)), [])
 
 
 class _Deciding:
     """A signature that takes a decision, with the outputs that it has in a SavedModel."""
 
-    def __init__(self, policy: Policy, name: str, version: int, log: DecisionWriter | None) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        name: str,
+        version: int,
+        recorder: Recorder | None,
+        teacher: ServedTeacher | None,
+    ) -> None:
         assert policy.manifest is not None and isinstance(policy.interface, SpacesInterface)
         self._policy, self._interface = policy, policy.interface
-        self._version, self._log = version, log
-        self._header = {"version": version, "manifest": policy.manifest}
+        self._version, self._recorder, self._teacher = version, recorder, teacher
         by_default = policy.manifest["samples_by_default"]
-        self._deterministic = name != names.SAMPLE and (
-            name == names.DETERMINISTIC or not by_default
-        )
+        draws = name == names.SAMPLE or (by_default and name != names.DETERMINISTIC)
+        self._deterministic = not draws or teacher is not None
         self._read = InstanceReader(self._interface, coded=name == names.CODED)
-        self._expects_episodes = bool(episode_columns(self._interface.spaces))
+        self._expects_episodes = bool(recorder and episode_columns(self._interface.spaces))
         left_out: tuple[str, ...] = _DETAILS if self._deterministic or not by_default else ()
         left_out += ("action_name",) if name == names.CODED else ()
         example = policy.run(self._example(), self._deterministic)
@@ -107,12 +219,11 @@ class _Deciding:
             if not output.startswith(left_out)
         }
 
-    def __call__(self, instances: list[Any]) -> Arrays:
-        given = self._read(instances)
+    def __call__(self, instances: list[Any]) -> Draft:
+        given, ranges = self._read(instances), self._policy.ranges
         outputs = _finite(self._policy.run(given.arrays, self._deterministic))
-        reply = {name: outputs[name] for name in self.outputs}
-        if self._log is None:
-            return reply
+        if self._teacher:
+            outputs |= self._teacher.act(self._interface, given)
         if self._expects_episodes and None in given.episodes:
             self._expects_episodes = False
             _logger.warning(
@@ -120,12 +231,18 @@ class _Deciding:
                 "logged as episodes of one step, which hides what an action costs later.",
                 *(self._version, EPISODE),
             )
-        records = decision_records(self._interface, given, outputs)
-        ids = self._log.write_decisions(self._header, records)
-        reply |= {"id": np.array(ids, object), "version": np.full(len(ids), self._version)}
-        if self._interface.spaces.is_discrete:
-            reply["propensity"] = np.array([record["propensity"] for record in records])
-        return reply
+        records = self._recorder(given, outputs) if self._recorder else []
+        for record in records if self._teacher else ():
+            record[TEACHER] = True
+        unseen = ranges.outside(given.arrays) if ranges else None
+        unseen = unseen if unseen is not None and np.count_nonzero(unseen) else None
+        return Draft({name: outputs[name] for name in self.outputs}, records, unseen)
+
+    def observed(self, instance: Any) -> dict[str, Any]:
+        assert self._recorder
+        return {
+            name: rows[0] for name, rows in self._recorder.inputs(self._read([instance])).items()
+        }
 
     def _example(self) -> Arrays:
         layout = self._interface.spaces.observation_layout
@@ -139,7 +256,8 @@ class _Deciding:
 
 
 def _finite(outputs: Arrays) -> Arrays:
-    for name, array in outputs.items():
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise UsageError(f"The policy's {name} is not finite for these instances.")
+    floats = {name: array for name, array in outputs.items() if array.dtype.kind == "f"}
+    if floats and not np.isfinite(np.concatenate(list(floats.values()), axis=None)).all():
+        name = next(name for name, array in floats.items() if not np.isfinite(array).all())
+        raise UsageError(f"The policy's {name} is not finite for these instances.")
     return outputs

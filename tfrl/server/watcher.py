@@ -1,11 +1,11 @@
 """Keeps the newest version of an export loaded."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from tfrl.errors import StorageError, TfrlError
-from tfrl.logs.decision_files import DecisionWriter
 from tfrl.server.servable import Servable
 from tfrl.serving.loading import find_exports
 from tfrl.serving.names import DEFAULT
@@ -16,13 +16,19 @@ _logger = logging.getLogger("tfrl")
 class Watcher:
     """The versions that are served. `refresh` may run in another thread than the requests.
 
+    Args:
+        load: Loads the export at a path.
+        is_atomic: Whether versions only ever appear whole, so that none needs to settle first.
+
     Attributes:
         loaded: The newest version that loads, then the one that it replaced, for requests that
             name it. The tuple is replaced in one step, and a request keeps the version it took.
     """
 
-    def __init__(self, path: Path, log: DecisionWriter | None, seed: int | None = None) -> None:
-        self._path, self._log, self._seed = path, log, seed
+    def __init__(
+        self, path: Path, load: Callable[[Path], Servable], *, is_atomic: bool = False
+    ) -> None:
+        self._path, self._load_export, self._is_atomic = path, load, is_atomic
         self.loaded: tuple[Servable, ...] = ()
         self._current: Any = None
         self._failed: dict[Any, TfrlError] = {}
@@ -51,7 +57,7 @@ class Watcher:
                 continue
             # A copy that is under way is not worth loading, nor a warning.
             is_settled, self._last_seen = stamp == self._last_seen, stamp
-            if self.loaded and not is_settled:
+            if self.loaded and not (is_settled or self._is_atomic):
                 return
             try:
                 servable = self._load(path)
@@ -66,7 +72,7 @@ class Watcher:
             return
 
     def _load(self, path: Path) -> Servable:
-        servable = Servable(path, self._log, self._seed)
+        servable = self._load_export(path)
         # A LiteRT file that is cut just before its manifest is a sound model.
         if self.loaded and self.loaded[0].manifest and not servable.manifest:
             raise StorageError("It has no manifest, so it may be a copy that is not finished.")
@@ -75,7 +81,7 @@ class Watcher:
     def _announce(self, new: Servable) -> None:
         if not self.loaded:
             return
-        _logger.info("Now serving version %d.", new.version)
+        _logger.info("Loaded version %d.", new.version)
         before, after = _meaning(self.loaded[0]), _meaning(new)
         if changed := [name for name in after if after[name] != before[name]]:
             _logger.warning("Its %s differ from the last version's.", " and ".join(changed))
