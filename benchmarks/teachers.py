@@ -113,6 +113,7 @@ def main() -> None:
         parser.error(f"no case matches {flags.cases!r}; cases: {', '.join(CASES)}")
     if flags.teacher is None and any(case.startswith("distil") for case in cases):
         parser.error("the distil cases need --teacher")
+    flags.results.touch()
     done = [(r["case"], r["seed"], r["overrides"]) for r in read_results(flags.results)]
     for case in cases:
         task, name, *start = case.split("/")
