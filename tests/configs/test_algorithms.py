@@ -39,7 +39,7 @@ def test_configs_are_frozen_and_share_nothing():
 
 
 def test_dqn_takes_the_replay_defaults_over_the_general_ones():
-    config = DQNConfig()
+    config = DQNConfig().sized("large")
     assert (config.hidden, config.activation, config.max_grad_norm) == ((256, 256), "relu", 10)
 
 

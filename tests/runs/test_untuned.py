@@ -46,7 +46,10 @@ def test_defaults_follow_from_what_was_given(given, expected):
 )
 def test_the_rate_falls_where_the_last_policy_would_swing(given, schedule):
     request = Request.of(env="Pendulum-v1", preset="none", **given)
-    assert new_plan(request, is_stored=False).settings.learning_rate_schedule == schedule
+    assert (
+        new_plan(request, is_stored=False).settings.sized("large").learning_rate_schedule
+        == schedule
+    )
 
 
 @pytest.mark.parametrize(("continuous", "preset"), [(False, "LunarLander-v3"), (True, None)])

@@ -15,6 +15,7 @@ from tfrl.configs.agent import AgentConfig
 from tfrl.configs.limits import EVALUATED_COSTS, cost_limits_of
 from tfrl.configs.runtime import runtime_variables
 from tfrl.configs.schedules import scheduled
+from tfrl.configs.sizes import LARGE, task_size, warmup_within
 from tfrl.errors import UsageError
 from tfrl.formats import FORMAT_VERSION
 from tfrl.formats.checkpoints import upgrade_agent
@@ -121,9 +122,13 @@ class Agent(Generic[ConfigT, ModelT]):
         self.seed = int(seed)
         self.check_spaces()
         self.source = source or self.source_class()
+        size = LARGE if self.source.is_fixed else task_size(self.spaces)
+        self._has_open_warmup = "learning_starts" in self.config.open_defaults(size)
+        self.config = self.config.sized(size)
         has_own_weights = self._build_model(model, torso)
         handed_down = self.model.handed_down()
         self.config = self.config.merged(settings, preset=preset, handed_down=handed_down)
+        self.config = self.config.sized(size)
         self._choose_inputs(has_own_weights)
         derived = {
             k: v for k, v in self.derived_settings().items() if getattr(self.config, k) is None
@@ -344,8 +349,17 @@ class Agent(Generic[ConfigT, ModelT]):
         if self.config.normalize_observations and not self.source.is_fixed:
             self.model.encoder.await_statistics()
 
+    def plan_warmup(self, steps: int | None) -> None:
+        """Shortens a default warm-up to suit a run of `steps`. Only the first length counts."""
+        if self._has_open_warmup and steps:
+            # In place, because the source holds this config too.
+            settings = vars(self.config)
+            settings["learning_starts"] = warmup_within(steps, settings["learning_starts"])
+            self._has_open_warmup = False
+
     def plan_schedules(self, steps: int) -> None:
         """Has the schedules span a run of `steps` in total, unless the settings fix their span."""
+        self.plan_warmup(steps)
         if self.config.schedule_steps is None and steps > (self.schedule_steps or 0):
             if self.schedule_steps:
                 message = "The run is longer now, so its schedules stretch from %s to %s steps."
@@ -416,6 +430,7 @@ class Agent(Generic[ConfigT, ModelT]):
         self.optimization.rates.load_state_dict(state.get("rates"))
         self.steps, self.updates = state["steps"], state["updates"]
         self.schedule_steps = state["schedule_steps"]
+        self.plan_warmup(self.schedule_steps)
         self.model.has_learned = state.get("has_learned", self.updates > 0)
 
     def _build_model(self, model: Any, torso: UserTorso | None) -> Callable[[], bool]:

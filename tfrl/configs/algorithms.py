@@ -14,6 +14,7 @@ from tfrl.configs.agent import (
 )
 from tfrl.configs.base import override, setting
 from tfrl.configs.schedules import SCHEDULES
+from tfrl.configs.sizes import by_size
 from tfrl.errors import UsageError
 
 
@@ -125,16 +126,19 @@ class PQNConfig(EpsilonGreedyConfig):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DQNConfig(OffPolicyConfig, QLearningConfig):
-    learning_rate: float = override(AgentConfig, "learning_rate", 5e-4)
+    hidden: tuple[int, ...] = by_size(AgentConfig, "hidden", (128, 128), (256, 256), (256, 256))
+    learning_rate: float = by_size(AgentConfig, "learning_rate", 1.5e-3, 5e-4, 5e-4)
     learning_rate_schedule: str = override(AgentConfig, "learning_rate_schedule", "linear")
     max_grad_norm: float | None = override(AgentConfig, "max_grad_norm", 10.0)
     # The Huber loss takes the large errors at rare episode ends for outliers, and learns past them.
     loss: str = override(QLearningConfig, "loss", "mse")
     batch_size: int = override(OffPolicyConfig, "batch_size", 64)
     buffer_size: int = override(OffPolicyConfig, "buffer_size", 100_000)
-    train_every: int = override(OffPolicyConfig, "train_every", 32)
+    train_every: int = by_size(OffPolicyConfig, "train_every", 16, 32, 32)
     gradient_steps: int | None = override(OffPolicyConfig, "gradient_steps", 8)
-    n_step: int = override(OffPolicyConfig, "n_step", 3)
+    n_step: int = by_size(OffPolicyConfig, "n_step", 5, 3, 3)
+    target_update_every: int = by_size(QLearningConfig, "target_update_every", 250, 500, 500)
+    epsilon_fraction: float = by_size(QLearningConfig, "epsilon_fraction", 0.1, 0.2, 0.2)
     quantiles: int | None = setting(
         None, "Learn this many quantiles of the return instead of its mean.", minimum=1
     )
@@ -160,7 +164,14 @@ class CriticsConfig(OffPolicyConfig):
 class ContinuousControlConfig(CriticsConfig):
     """Those of them whose critics have targets."""
 
-    tau: float = override(QLearningConfig, "tau", 0.005)
+    hidden: tuple[int, ...] = by_size(AgentConfig, "hidden", (64, 64), (128, 128), (256, 256))
+    batch_size: int = by_size(OffPolicyConfig, "batch_size", 128, 128, 256)
+    # A high rate has to fall, or the last policy is a matter of luck.
+    learning_rate_schedule: str = by_size(
+        AgentConfig, "learning_rate_schedule", "linear", "constant", "constant"
+    )
+    n_step: int = by_size(OffPolicyConfig, "n_step", 3, 3, 1)
+    tau: float = by_size(QLearningConfig, "tau", 0.02, 0.01, 0.005)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -216,8 +227,9 @@ class MaxEntropyConfig(CriticsConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SACConfig(MaxEntropyConfig, ContinuousControlConfig):
-    pass
+class SACConfig(ContinuousControlConfig, MaxEntropyConfig):
+    learning_rate: float = by_size(AgentConfig, "learning_rate", 2e-3, 1e-3, 3e-4)
+    learning_starts: int = by_size(OffPolicyConfig, "learning_starts", 200, 1000, 1000)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -227,6 +239,7 @@ class CrossQConfig(MaxEntropyConfig):
     return_spread = 50.0
     optimizer_defaults: ClassVar = {"adam": {"beta_1": 0.5}}
 
+    hidden: tuple[int, ...] = by_size(AgentConfig, "hidden", (64, 64), (256, 256), (256, 256))
     learning_rate: float = override(AgentConfig, "learning_rate", 2e-3)
     # At a constant rate, critics without a target keep swinging.
     learning_rate_schedule: str = override(AgentConfig, "learning_rate_schedule", "linear")
@@ -234,7 +247,7 @@ class CrossQConfig(MaxEntropyConfig):
     # Half the paper's, because the critics see each transition's two observations.
     batch_size: int = override(OffPolicyConfig, "batch_size", 128)
     # It learns fast enough to settle on the first gait that it finds.
-    learning_starts: int = override(OffPolicyConfig, "learning_starts", 5000)
+    learning_starts: int = by_size(OffPolicyConfig, "learning_starts", 200, 5000, 5000)
     n_step: int = override(OffPolicyConfig, "n_step", 2)
     pessimism: float = setting(
         0.5,

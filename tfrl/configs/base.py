@@ -12,6 +12,8 @@ from typing import Any, Self
 
 from tfrl.errors import UsageError, suggest
 
+# The key of a field's metadata that holds its default for each size of task.
+BY_SIZE = "by_size"
 _TYPE_NAMES = {
     bool: "true or false",
     int: "a whole number",
@@ -77,7 +79,8 @@ class Config:
     def __post_init__(self) -> None:
         for name in self.fields():
             object.__setattr__(self, name, self.checked(name, getattr(self, name)))
-        self.validate()
+        with self.standing_in(self.open_defaults("small")):
+            self.validate()
 
     def validate(self) -> None:
         """Checks rules that span several fields; raises `UsageError`."""
@@ -94,6 +97,8 @@ class Config:
     @classmethod
     def coerce(cls, name: str, value: Any) -> Any:
         """`value` in the type of the field `name`."""
+        if value is None and BY_SIZE in cls.__dataclass_fields__[name].metadata:
+            return None
         return _coerce(name, value, cls.types()[name])
 
     @classmethod
@@ -121,13 +126,23 @@ class Config:
 
     @classmethod
     def default_text(cls, name: str) -> str:
-        """A field's default as it would be typed in a flag."""
-        default = cls.fields()[name].default
-        if default is dataclasses.MISSING:
-            return "{}"
-        if isinstance(default, tuple):
-            return ",".join(map(str, default)) or "empty"
-        return default if isinstance(default, str) else str(default).lower()
+        """A field's default as it would be typed in a flag, or those for each size of task."""
+        field = cls.fields()[name]
+        if field.default is None and BY_SIZE in field.metadata:
+            return " / ".join(map(_flag_text, field.metadata[BY_SIZE].values()))
+        return _flag_text(field.default)
+
+    def open_defaults(self, size: str) -> dict[str, Any]:
+        """For a task of this `size`, the settings that were left to follow it."""
+        return {
+            name: field.metadata[BY_SIZE][size]
+            for name, field in self.fields().items()
+            if BY_SIZE in field.metadata and getattr(self, name) is None
+        }
+
+    def sized(self, size: str) -> Self:
+        """With the `open_defaults` filled in."""
+        return self.replace(**self.open_defaults(size))
 
     def to_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.fields()}
@@ -152,6 +167,14 @@ def unwrap_optional(kind: Any) -> tuple[Any, bool]:
         (inner,) = (option for option in typing.get_args(kind) if option is not types.NoneType)
         return inner, True
     return kind, False
+
+
+def _flag_text(default: Any) -> str:
+    if default is dataclasses.MISSING:
+        return "{}"
+    if isinstance(default, tuple):
+        return ",".join(map(str, default)) or "empty"
+    return default if isinstance(default, str) else str(default).lower()
 
 
 def _coerce(name: str, value: Any, kind: Any) -> Any:

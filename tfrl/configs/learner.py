@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from tfrl.configs.base import Config
+from tfrl.configs.sizes import LARGE
 from tfrl.errors import UsageError, suggest
 
 
@@ -60,7 +61,9 @@ class LearnerConfig(Config):
             if "final_epsilon" in fields:
                 final = {**values, **given}.get("final_epsilon", fields["final_epsilon"].default)
                 values["epsilon"] = final
-        return cls.from_dict({k: v for k, v in values.items() if k in fields} | dict(given))
+        config = cls.from_dict({k: v for k, v in values.items() if k in fields} | dict(given))
+        # The high rates of small tasks would undo what trained weights know.
+        return config if handed_down is None else config.sized(LARGE)
 
     def derived(self) -> dict[str, Any]:
         """Defaults that follow from other settings. They fill those that are `None`."""

@@ -37,7 +37,10 @@ class CQLConfig(DQNConfig):
     hidden: tuple[int, ...] = override(AgentConfig, "hidden", (64, 64))
     learning_rate: float = override(AgentConfig, "learning_rate", 1e-3)
     batch_size: int = override(OffPolicyConfig, "batch_size", 256)
+    train_every: int = override(OffPolicyConfig, "train_every", 32)
     n_step: int = override(OffPolicyConfig, "n_step", 1)
+    target_update_every: int = override(QLearningConfig, "target_update_every", 500)
+    epsilon_fraction: float = override(QLearningConfig, "epsilon_fraction", 0.2)
     tau: float | None = override(QLearningConfig, "tau", 0.005)
     penalty: float | None = setting(
         None,

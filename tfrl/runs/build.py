@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfrl.configs.run import RunConfig
+from tfrl.configs.sizes import LARGE
 from tfrl.configs.team import CUSTOM
 from tfrl.errors import GameGivenError, UsageError, import_user_code
 from tfrl.models.layer_state import LAYER_STATE, with_adapted_state
@@ -148,6 +149,8 @@ def build(
         check_teacher(plan)
         task = task_class(plan)(plan, cleanup, earlier=parent)
     learner = make_learner(plan, task.spaces, resumed or parent, **task.learner_options)
+    if plan.learns_from == "env" and not plan.is_game:
+        learner.plan_warmup(plan.steps)
     # The learner has filled in the defaults that follow from its model and its data.
     settled = {k: getattr(learner.config, k, v) for k, v in plan.settings.to_dict().items()}
     if guidance := getattr(learner, "guidance", None):
@@ -197,7 +200,9 @@ def make_learner(
         if name in code and earlier and not plan.settings.is_pretrained:
             stored = earlier.stored_policy("last") or earlier.stored_policy("best")
             code[name] = with_adapted_state(code[name], stored.get(LAYER_STATE, {}))
-    arguments = plan.settings.to_dict() | code | options
+    # A game's policies share their settings, whatever their spaces.
+    settings = plan.settings.sized(LARGE) if plan.is_game else plan.settings
+    arguments = settings.to_dict() | code | options
     if "model" in code and not plan.settings.is_pretrained:
         arguments["preset"] = {
             name: arguments.pop(name) for name in plan.open_settings if name not in code

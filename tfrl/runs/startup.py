@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tfrl.configs.runtime import ONEDNN, THREADS, runtime_variables
+from tfrl.configs.sizes import LARGE, task_size
 from tfrl.console import STDERR, STDOUT, redirected, without_tensorflow_noise
 from tfrl.errors import TfrlError
 from tfrl.programs import cache
@@ -89,7 +90,7 @@ def _fastest_variables(plan: "Plan") -> dict[str, str]:
     from tfrl.envs.vector import spaces_of
 
     if plan.run.env_backend == "graph":
-        return runtime_variables(plan.settings)
+        return runtime_variables(plan.settings.sized(_size_in_graph(plan)))
     if plan.is_game and isinstance(plan.env, str):
         return _for_game(plan)
     if plan.run.env_backend == "envpool" or not isinstance(plan.env, str):
@@ -98,8 +99,16 @@ def _fastest_variables(plan: "Plan") -> dict[str, str]:
     with without_tensorflow_noise():
         make = env_factory(plan.env, plan.run.env_kwargs, plan.env_options()["wrappers"])
     with make() as env:
-        leaves = spaces_of(env, plan.settings.encode).observation_layout.leaves
-    return runtime_variables(plan.settings, leaves)
+        spaces = spaces_of(env, plan.settings.encode)
+    leaves = spaces.observation_layout.leaves
+    return runtime_variables(plan.settings.sized(task_size(spaces)), leaves)
+
+
+def _size_in_graph(plan: "Plan") -> str:
+    """Making such an environment starts TensorFlow, so only the stock ones' spaces are known."""
+    from tfrl.envs.graph.base import STOCK
+
+    return "small" if isinstance(plan.env, str) and plan.env in STOCK else LARGE
 
 
 def _for_game(plan: "Plan") -> dict[str, str]:
@@ -111,7 +120,7 @@ def _for_game(plan: "Plan") -> dict[str, str]:
     kinds = Roster.of(game, plan.settings.encode).kinds
     game.close()
     leaves = [leaf for kind in kinds for leaf in kind.observation_layout.leaves]
-    return runtime_variables(plan.settings, leaves)
+    return runtime_variables(plan.settings.sized(LARGE), leaves)
 
 
 def _output_is_closed() -> bool:

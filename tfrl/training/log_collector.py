@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.agents.base import Agent
+from tfrl.configs.sizes import LARGE
 from tfrl.errors import UsageError
 from tfrl.logs import Log
 from tfrl.logs.view import LogView
@@ -21,7 +22,8 @@ class LogSteps(LogSource):
     """The steps of a `log` that an agent with this `config` can learn from, as its source."""
 
     def __init__(self, log: Log, spaces: Spaces, config: Any) -> None:
-        self._config, self._view = config, LogView(log, spaces, step_info=config.step_info)
+        self._config = config = config.sized(LARGE)
+        self._view = LogView(log, spaces, step_info=config.step_info)
         self._view.require_known_scale()
         self._sarsa = getattr(config, "target", None) == "sarsa"
         # Cloning needs no next state, so it can use every row.
