@@ -13,6 +13,7 @@ from tfrl.configs.agent import (
     QLearningConfig,
 )
 from tfrl.configs.base import override, setting
+from tfrl.configs.limits import CostLimitsConfig
 from tfrl.configs.schedules import SCHEDULES
 from tfrl.configs.sizes import by_size
 from tfrl.errors import UsageError
@@ -28,7 +29,7 @@ class A2CConfig(JointLossConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PPOConfig(JointLossConfig):
+class PPOConfig(JointLossConfig, CostLimitsConfig):
     rollout_length: int = override(JointLossConfig, "rollout_length", 256)
     epochs: int = setting(10, "Passes over each batch.", minimum=1)
     minibatch_size: int = setting(64, "Steps in a gradient step, at most.", minimum=1)
@@ -121,11 +122,12 @@ class PQNConfig(EpsilonGreedyConfig):
     minibatch_size: int = override(PPOConfig, "minibatch_size", 64)
     recurrent: str | None = override(PPOConfig, "recurrent", None)
     recurrent_size: int = override(PPOConfig, "recurrent_size", 64)
+    previous_action: bool = override(PPOConfig, "previous_action", False)
     sequence_length: int = override(PPOConfig, "sequence_length", 16)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DQNConfig(OffPolicyConfig, QLearningConfig):
+class DQNConfig(OffPolicyConfig, QLearningConfig, CostLimitsConfig):
     hidden: tuple[int, ...] = by_size(AgentConfig, "hidden", (128, 128), (256, 256), (256, 256))
     learning_rate: float = by_size(AgentConfig, "learning_rate", 1.5e-3, 5e-4, 5e-4)
     learning_rate_schedule: str = override(AgentConfig, "learning_rate_schedule", "linear")
@@ -151,7 +153,7 @@ class DQNConfig(OffPolicyConfig, QLearningConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CriticsConfig(OffPolicyConfig):
+class CriticsConfig(OffPolicyConfig, CostLimitsConfig):
     """Off-policy actor-critics."""
 
     critics: int = setting(

@@ -88,8 +88,8 @@ def number_at(info: Any, key: str) -> float:
 def describe_fault(key: str, value: float) -> str:
     """What was wrong with an `info` for which `number_at` gave NaN or inf."""
     if math.isnan(value):
-        return f"an info without {key!r}, which step_info names,"
-    return f"an info whose {key!r}, which step_info names, is not one finite number"
+        return f"an info without {key!r}, which step_info or cost_limits names,"
+    return f"an info whose {key!r}, which step_info or cost_limits names, is not one finite number"
 
 
 def column_name(key: str) -> str:

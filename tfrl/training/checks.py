@@ -39,7 +39,7 @@ def check_steps(
         _refuse(bad, "an action mask that allows no action", steps_before)
 
 
-def check_info(info: Mapping[str, np.ndarray], steps_before: int) -> None:
+def check_info(info: Mapping[str, np.ndarray], steps_before: int | None) -> None:
     """Raises where `[T, N]` numbers from `number_at` mark a missing key or a bad value."""
     for key, values in info.items():
         if (bad := ~np.isfinite(values)).any():

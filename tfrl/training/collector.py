@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from tfrl.agents.base import Agent
+from tfrl.configs.limits import cost_limits_of
 from tfrl.envs.access import EnvAccess
 from tfrl.envs.vector import Envs
 from tfrl.errors import UsageError
 from tfrl.models.actor import Actor
 from tfrl.spaces.batch import Batch
-from tfrl.training.rollouts import Finished, Rollouts, RolloutSpec, environment_seed
+from tfrl.training.rollouts import Finished, RolloutSpec, environment_seed
+from tfrl.training.teacher import rollouts_for
 
 
 class Collector:
@@ -86,7 +88,8 @@ def rollout_spec(agent: Agent[Any, Any], num_envs: int) -> RolloutSpec:
     """For an agent that learns from `num_envs` environments in all."""
     length = agent.rollout_length(num_envs)
     step_info = tuple(dict.fromkeys(agent.config.step_info))
-    return RolloutSpec(length, agent.noise, agent.model.state_size, agent.extras, step_info)
+    costs = tuple(cost_limits_of(agent))
+    return RolloutSpec(length, agent.noise, agent.model.state_size, agent.extras, step_info, costs)
 
 
 def sampling_actor(agent: Agent[Any, Any], batch: int) -> Actor:
@@ -123,7 +126,8 @@ class EnvCollector(Collector):
         agent.compiler.return_weights(self.actor.copied)
         self._weights: list[np.ndarray] | None = None
         self._rng = np.random.default_rng([agent.seed, 1, 1])
-        self._rollouts = Rollouts(envs, spec, self._rng, environment_seed(agent.seed), agent.steps)
+        make = rollouts_for(agent, envs.num_envs)
+        self._rollouts = make(envs, spec, self._rng, environment_seed(agent.seed), agent.steps)
         guess_statistics(agent, envs)
 
     def collect(self) -> Batch:

@@ -30,8 +30,9 @@ class GraphCollector(Collector):
         agent.spaces.require_same(envs.spaces, "the agent", "the environment")
         if agent.config.step_info:
             raise UsageError(
-                "step_info reads each step's info, and an in-graph environment has none. Use a "
-                "Gymnasium environment, or put the number into a key of the observation."
+                "step_info and cost_limits read each step's info, and an in-graph environment has "
+                "none. Use a Gymnasium environment, or put the number into a key of the "
+                "observation."
             )
         prepare_online(agent, envs.num_envs)
         self._agent, self.envs, self.num_envs = agent, envs, envs.num_envs

@@ -40,6 +40,8 @@ class RolloutSpec:
     state_size: int
     extras: tuple[str, ...]
     step_info: tuple[str, ...]
+    # Those of its keys that are summed over each episode.
+    costs: tuple[str, ...] = ()
 
 
 class Acting(Protocol):
@@ -74,7 +76,7 @@ class Rollouts:
         self._failure: str | None = None
         self._seed, self._first_step = seed, self.steps
         self._interruptions = self.envs.interruptions
-        self._counter = EpisodeCounter(count)
+        self._counter = EpisodeCounter(count, self._spec.costs)
         self._state = np.zeros((count, self._spec.state_size), np.float32)
         self._normal = np.zeros((count, self._spec.noise.normal), np.float32)
 
@@ -163,6 +165,7 @@ class Rollouts:
         for number, (_, last_info) in enumerate(self.envs.take_infos()):
             if last_info:
                 finished[number] += (last_info,)
+        finished = self._counter.with_costs(finished, info, terminated | truncated, valid)
         self.steps += length * width
         layout = spaces.observation_layout
         columns = dict(zip(actor.output_names, zip(*outputs, strict=True), strict=True))
@@ -191,6 +194,7 @@ class Rollouts:
             "held_noise": self._normal,
             "episode_returns": self._counter.returns,
             "episode_lengths": self._counter.lengths,
+            **self._counter.carried_costs(),
         }
 
     def _draw_noise(self) -> list[np.ndarray]:

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from tfrl.configs.limits import cost_limits_of
 from tfrl.envs.access import EnvAccess
 from tfrl.envs.vector import Envs
 from tfrl.errors import DivergedError, UsageError
@@ -20,6 +21,7 @@ from tfrl.training.evaluation import EvaluationResult
 from tfrl.training.graph_collector import GraphCollector
 from tfrl.training.hindsight import with_hindsight
 from tfrl.training.learner import Learner
+from tfrl.training.limit_watch import LimitWatch
 from tfrl.training.logbook import Logbook
 
 LearnerT = TypeVar("LearnerT", bound=Learner)
@@ -91,6 +93,9 @@ class Trainer(Generic[LearnerT]):
         self.evaluator, self._eval_every = evaluator, eval_every
         self._evaluate_first, self.criterion = evaluate_first, Criterion(best_by)
         self._is_best = is_best if best_by == "return" else self.criterion.is_best
+        if cost_limits_of(agent):
+            watch = LimitWatch(eval_every, self._is_best)
+            self.callbacks, self._is_best = [watch, *self.callbacks], watch.judge
         self.episodes = Episodes()
         self.batch: Any = None  # The latest one that `collect` gave.
         self.seconds = 0.0
@@ -306,7 +311,8 @@ class Trainer(Generic[LearnerT]):
             )
         left = total - self.agent.updates if steps is None else -((self.position - total) // size)
         self.target = self.position + max(int(left), 0) * size
-        self.agent.plan_schedules(self.target)
+        if left > 0:
+            self.agent.plan_schedules(self.target)
 
     def _take_episodes(self) -> None:
         for episode in self.collector.take_episodes():
