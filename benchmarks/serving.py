@@ -1,15 +1,21 @@
 """Latency and throughput of `tfrl serve --log` on loopback, while its version keeps changing.
 
 python -m benchmarks.serving [--seconds=5] [--formats=litert,onnx,saved_model]
+python -m benchmarks.serving --compare [--baseline=CHECKOUT] [--seconds=1]
 
 Each connection sends its next request when the last is answered, from one client process. At the
 end the server gets SIGKILL under load. The exit status is 1 if a request failed before that, if the
 version never changed, or if an answered decision is not in the log.
+
+With --compare, one LiteRT version is served in turns with a route that does nothing, and with the
+server of another checkout. It then reports the median of five rounds.
 """
 
 import argparse
 import asyncio
+import contextlib
 import dataclasses
+import http.client
 import json
 import os
 import re
@@ -150,12 +156,64 @@ def measure(agent: Any, format: str, seconds: float, folder: Path) -> bool:
     return is_sound and not lost and read >= len(answered)
 
 
+def blocking_rate(url: Any, seconds: float) -> float:
+    """Requests a second from the standard library's client, which encodes and decodes each."""
+    request, count = {"instances": feature_rows(1)}, 0
+    with contextlib.closing(http.client.HTTPConnection(url.netloc)) as connection:
+        end = time.perf_counter() + seconds
+        while time.perf_counter() < end:
+            connection.request("POST", f"{url.path}:predict", json.dumps(request))
+            count += "predictions" in json.load(connection.getresponse())
+    return count / seconds
+
+
+def rates(url: Any, seconds: float, loads: Any) -> list[float]:
+    """Decisions a second from the blocking client, and then under each of the `loads`."""
+    found = [blocking_rate(url, seconds)]
+    for connections, batch in loads:
+        tally = asyncio.run(load(url, connections, batch, seconds, []))
+        if tally.failures:
+            raise SystemExit(f"{tally.failures} requests failed.")
+        found.append(len(tally.replies) * batch / seconds)
+    return found
+
+
+def compare(export: Path, baseline: Path | None, seconds: float, folder: Path) -> None:
+    serve = [sys.executable, "-m", "tfrl", "serve", export, "--port=0"]
+    empty = [sys.executable, "-m", "benchmarks.empty_route"]
+    servers = {
+        "tfrl": ([*serve, f"--log={folder / 'log'}"], None, LOADS),
+        "The baseline": ([*serve, f"--log={folder / 'other'}"], baseline, LOADS),
+        "An empty route of Starlette": ([*empty, "starlette"], None, LOADS[:1]),
+        "An empty ASGI function": ([*empty, "asgi"], None, LOADS[:1]),
+    }
+    if baseline is None:
+        del servers["The baseline"]
+    with contextlib.ExitStack() as stack:
+        urls = {}
+        for name, (command, checkout, _) in servers.items():
+            server = subprocess.Popen(command, cwd=checkout, stdout=subprocess.PIPE, text=True)
+            stack.callback(stack.enter_context(server).kill)
+            urls[name] = urllib.parse.urlsplit(server.stdout.readline().split()[-1])
+        rounds = [{x: rates(urls[x], seconds, servers[x][2]) for x in urls} for _ in range(5)]
+    print("| Server | `http.client` | 1 connection | 16 | Batches of 64 |\n|---|" + "--:|" * 4)
+    for name in servers:
+        medians = np.median([own[name] for own in rounds], axis=0)
+        print(f"| {name} |", *(f"{rate:,.0f} |" for rate in medians))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--seconds", type=float, default=5.0, help="the length of each load")
     parser.add_argument("--formats", default=",".join(reversed(FORMATS)))
+    parser.add_argument("--compare", action="store_true", help="with an empty route")
+    parser.add_argument("--baseline", type=Path, help="another checkout, for --compare")
     arguments = parser.parse_args()
     agent, results = trained_agent(), []
+    if arguments.compare:
+        with tempfile.TemporaryDirectory() as folder:
+            export = tfrl.export(agent, folder, format="litert", epsilon=0.1)
+            return compare(export, arguments.baseline, arguments.seconds, Path(folder))
     print(
         "| Format | Connections | Batch | Decisions/s | Median, ms | 99%, ms | Longest, ms "
         "| Versions | Failed |\n|---|" + "--:|" * 8

@@ -8,6 +8,7 @@ If TFRL_SERVE_TOKEN is set, each request needs the header "Authorization: Bearer
 
 import contextlib
 import functools
+import gc
 import ipaddress
 import logging
 import os
@@ -118,6 +119,8 @@ def _serve(arguments: list[str]) -> None:
             server_header=False,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
+        # The collector would otherwise stall a request now and then, to walk all that was imported.
+        gc.freeze()
         with contextlib.suppress(KeyboardInterrupt):
             _announce(listener, name, traffic.loaded[0], token)
             uvicorn.Server(config).run([listener])

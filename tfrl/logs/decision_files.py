@@ -92,7 +92,8 @@ class DecisionWriter:
     """
 
     def __init__(self, folder: Path, missing_reward: str | None = None) -> None:
-        self.folder, self._missing_reward = folder, missing_reward
+        self.folder = folder
+        self._described = {FORMAT_KEY: FORMAT_VERSION, "missing_reward": missing_reward}
         # Decisions by their policy, and rewards by their folder.
         self._files: dict[Any, _File] = {}
         self._index, self._time = _Index(folder), 0.0
@@ -103,19 +104,20 @@ class DecisionWriter:
     def write_decisions(self, header: Record, records: Sequence[Record]) -> list[str]:
         """Returns the records' new ids. `header` has the policy's `version` and `manifest`."""
         version = header["version"]
-        policy, now = (version, header["manifest"]["id"]), self._now()
+        policy = version, header["manifest"]["id"]
+        shared = as_json({"time": self._now(), "version": version})[1:-1]
         while True:
             if policy not in self._files:
                 self._index.make_folder()
                 self._files[policy] = _File(self.folder, f"v{version}-", DECISIONS_SUFFIX)
             file = self._files[policy]
             first = self._index.own_counts.get(file.token, 0)
-            ids, lines = [], []
-            for number, record in enumerate(records, first):
-                ids.append(own := f"{file.token}-{number}")
-                lines.append({"id": own, "time": now, "version": version, **record})
-            described = {FORMAT_KEY: FORMAT_VERSION, "missing_reward": self._missing_reward}
-            if file.append(lines, first_line={**described, **header}):
+            ids = [f"{file.token}-{number}" for number in range(first, first + len(records))]
+            lines = [
+                b'{"id":"%b",%b,%b' % (own.encode(), shared, as_json(record)[1:])
+                for own, record in zip(ids, records, strict=True)
+            ]
+            if file.append(lines, None if first else {**self._described, **header}):
                 self._index.own_counts[file.token] = first + len(records)
                 self._index.paths[file.token] = file.path
                 return ids
@@ -140,7 +142,7 @@ class DecisionWriter:
                 if folder not in self._files:
                     self._files[folder] = _File(folder, "", REWARDS_SUFFIX)
                 try:
-                    if not self._files[folder].append(list(lines.values())):
+                    if not self._files[folder].append([*map(as_json, lines.values())]):
                         del self._files[folder]
                         waiting += lines
                 except StorageError:
@@ -255,11 +257,10 @@ class _File:
         self.token = secrets.token_hex(8)
         started = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         self.path = folder / f"{started}-{label}{self.token}{suffix}"
-        self._size = self._synced_size = 0
+        self._name, self._size, self._synced_size = bytes(self.path), 0, 0
 
-    def append(self, records: Sequence[Record], first_line: Record | None = None) -> bool:
-        """Writes all of `records` or none. Returns False if the file or its folder has gone."""
-        lines = [as_json(record) for record in records]
+    def append(self, lines: list[bytes], first_line: Record | None = None) -> bool:
+        """Writes all `lines` or none. Returns False if the file or its folder has gone."""
         if max(map(len, lines)) > _MAX_LINE_BYTES:
             raise UsageError(f"A decision takes over {_MAX_LINE_BYTES:,} bytes, too many to log.")
         if first_line and not self._size:
@@ -267,7 +268,7 @@ class _File:
         content = b"\n".join(lines) + b"\n"
         try:
             # `open` would take as long as the policy's network.
-            descriptor = os.open(self.path, _APPEND if self._size else _APPEND | os.O_CREAT, 0o666)
+            descriptor = os.open(self._name, _APPEND if self._size else _APPEND | os.O_CREAT, 0o666)
             try:
                 written = 0
                 while written < len(content):

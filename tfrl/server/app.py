@@ -14,6 +14,7 @@ import prometheus_client
 
 from tfrl.errors import StorageError, UsageError
 from tfrl.logs.decision_files import as_json
+from tfrl.server.batching import Batcher
 from tfrl.server.payloads import parse_prediction, parse_rewards, prediction_reply
 from tfrl.server.servable import Servable
 from tfrl.server.traffic import Traffic
@@ -64,7 +65,7 @@ class Service:
         self._traffic, self._metrics, self._name = traffic, traffic.metrics, name
         self._token = token and token.encode()
         self._max_body_bytes, self._max_batch = max_body_bytes, max_batch
-        self._poll_seconds = poll_seconds
+        self._poll_seconds, self._batcher = poll_seconds, Batcher(traffic)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -79,7 +80,10 @@ class Service:
                 _require_method(scope["method"], "POST")
                 self._servable(name, version)
                 body = await self._body(int(headers.get(b"content-length", 0)), receive)
-                reply = self._predict(body, version) if route == ":predict" else self._reward(body)
+                if route == ":reward":
+                    reply = self._reward(body)
+                else:
+                    reply = await self._predict(body, version, scope.get("client"))
             else:
                 _require_method(scope["method"], "GET", "HEAD")
                 reply = self._describe(route, name, version)
@@ -99,11 +103,14 @@ class Service:
         elif route.startswith(":"):
             self._metrics.latency[route[1:]].observe(time.perf_counter() - started)
 
-    def _predict(self, body: bytes, version: str | None) -> _Reply:
-        asked = parse_prediction(body, self._max_batch)
-        named = None if version is None else self._servable(self._name, version)
-        outputs = self._traffic.predict(asked.signature_name, asked.instances, named)
-        return _Reply(as_json(prediction_reply(outputs, asked.is_columnar)))
+    async def _predict(self, body: bytes, version: str | None, client: Any) -> _Reply:
+        signature_name, instances, is_columnar = parse_prediction(body, self._max_batch)
+        if version is None and self._batcher.should_join(client, instances):
+            outputs = await self._batcher.predict(signature_name, instances)
+        else:
+            named = None if version is None else self._servable(self._name, version)
+            outputs = self._traffic.predict(signature_name, instances, named)
+        return _Reply(as_json(prediction_reply(outputs, is_columnar)))
 
     def _reward(self, body: bytes) -> _Reply:
         if self._traffic.log is None:

@@ -1,7 +1,7 @@
 """A request's instances as checked arrays: by a signature's inputs, or by a log's features."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,16 +34,23 @@ class Instances(NamedTuple):
         episodes: Each instance's episode, or `None`.
         texts: The text of each category that the policy cannot name, because it is new or because
             the export holds only its digest. The next policy learns it from the log.
+        rows: The instances, if they are already as the log holds an observation.
     """
 
     arrays: Arrays
     episodes: list[str | None]
     texts: Texts
+    rows: list[Any] | None = None
 
 
 def tensors(instances: list[Any], specs: Mapping[str, Spec]) -> Arrays:
     """The instances as exactly the tensors of `specs`."""
     return {name: _tensor(name, column, specs[name]) for name, column in _columns(instances, specs)}
+
+
+def copied(instances: Iterable[Any]) -> list[Any]:
+    """For reading them twice, since that takes their episode and their state out of them."""
+    return [instance.copy() if type(instance) is dict else instance for instance in instances]
 
 
 def episode_columns(spaces: Spaces) -> list[str]:
@@ -76,12 +83,18 @@ class InstanceReader:
         self._plain = PlainRows.of(interface)
 
     def __call__(self, instances: list[Any]) -> Instances:
-        episodes = [_take_episode(instance, self._episode_fields) for instance in instances]
+        own = self._episode_fields
+        episodes = [
+            _take_episode(x, own) if isinstance(x, dict) and (own or EPISODE in x) else None
+            for x in instances
+        ]
         if self._plain and (found := self._plain(instances)):
-            arrays = {self._plain.name: found[0]}
+            arrays = {self._plain.name: found.matrix}
             is_whole = len(self._interface.specs) == 1
             arrays = arrays if is_whole else self._interface.completed(arrays)
-            return Instances(arrays, episodes, found[1])
+            return Instances(
+                arrays, episodes, found.texts, instances if found.is_verbatim else None
+            )
         first = instances[0]
         is_named = self._interface.encoder and isinstance(first, dict)
         if is_named and all(isinstance(first[x], dict) for x in self._tensor_names & first.keys()):
@@ -172,10 +185,8 @@ def _tensor(name: str, column: list[Any], spec: Spec) -> np.ndarray:
     return array
 
 
-def _take_episode(instance: Any, own_fields: Collection[str]) -> str | None:
+def _take_episode(instance: dict[str, Any], own_fields: Collection[str]) -> str | None:
     """Removes `episode_id`. Without it, the field that held episodes in the policy's log counts."""
-    if not isinstance(instance, dict):
-        return None
     field, episode = EPISODE, instance.pop(EPISODE, None)
     if episode is None and own_fields:
         field = next((key for key in instance if plain_name(key) in own_fields), EPISODE)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -10,9 +11,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from tfrl.logs.outcomes import ZERO, Outcome
+from tfrl.models.inputs import Arrays
+from tfrl.spaces.ranges import Ranges
 
 # A learning server makes versions without end, and a reward may never come.
 _VERSIONS, _DECISIONS = 16, 250_000
+_MAX_UNCHECKED = 8192
 _LATENCY_BUCKETS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0)
 
 
@@ -34,8 +38,11 @@ class Metrics(Collector):
         self._missing_reward, self._are_gains = missing_reward, True
         self._tallies: dict[int, _Tally] = {}
         # The latest decisions that were logged, and the rewards of those that have one.
-        self._recent: collections.OrderedDict[str, _Tally] = collections.OrderedDict()
+        self._recent: dict[str, _Tally] = {}
+        self._order: collections.deque[str] = collections.deque()
         self._rewards: dict[str, float] = {}
+        self._unchecked: dict[tuple[int, Ranges], list[Arrays]] = collections.defaultdict(list)
+        self._unchecked_size = 0
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
         seconds = Histogram(
@@ -59,17 +66,19 @@ class Metrics(Collector):
         if len(self._tallies) > _VERSIONS:
             del self._tallies[next(iter(self._tallies))]
         tally.decisions += count
-        for decision in ids:
-            self._recent[decision] = tally
-        while len(self._recent) > _DECISIONS:
-            self._rewards.pop(self._recent.popitem(last=False)[0], None)
+        self._recent |= dict.fromkeys(ids, tally)
+        self._order += ids
+        while len(self._order) > _DECISIONS:
+            del self._recent[oldest := self._order.popleft()]
+            self._rewards.pop(oldest, None)
 
-    def saw_outside(self, version: int, unseen: np.ndarray, features: Sequence[str]) -> None:
-        """`unseen [B, F]` marks the values that were outside their range, after `decided`."""
-        self._tallies[version].outside += np.count_nonzero(unseen.any(axis=1))
-        counts = unseen.sum(axis=0)
-        for column in np.flatnonzero(counts):
-            self._outside.labels(features[column]).inc(int(counts[column]))
+    def observed(self, version: int, ranges: Ranges, inputs: Arrays) -> None:
+        """Counts the values that are outside their `ranges`: for many requests at once, later."""
+        self._unchecked[version, ranges].append(inputs)
+        for array in inputs.values():
+            self._unchecked_size += array.size
+        if self._unchecked_size > _MAX_UNCHECKED:
+            self._check_ranges()
 
     def reported(self, reports: Iterable[tuple[str, Outcome]]) -> None:
         for decision, outcome in reports:
@@ -80,6 +89,7 @@ class Metrics(Collector):
                 self._are_gains &= outcome.reward > 0
 
     def collect(self) -> Iterator[Metric]:
+        self._check_ranges()
         decisions = CounterMetricFamily("tfrl_decisions", "Decisions taken.", labels=["version"])
         outside = CounterMetricFamily(
             "tfrl_observations_outside",
@@ -107,6 +117,23 @@ class Metrics(Collector):
 
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         Gauge(f"tfrl_{name}", meaning, registry=self.registry).set_function(read)
+
+    def _check_ranges(self) -> None:
+        for (version, ranges), requests in self._unchecked.items():
+            # Lists of candidates differ in length.
+            for _, group in itertools.groupby(requests, lambda x: {k: x[k].shape[1:] for k in x}):
+                alike = list(group)
+                unseen = ranges.outside(
+                    {k: np.concatenate([x[k] for x in alike]) for k in alike[0]}
+                )
+                if tally := self._tallies.get(version):
+                    tally.outside += int(np.count_nonzero(unseen.any(axis=1)))
+                names = ranges.names if unseen.any() else ()
+                for name, count in zip(names, unseen.sum(axis=0).tolist(), strict=False):
+                    if count:
+                        self._outside.labels(name).inc(count)
+        self._unchecked.clear()
+        self._unchecked_size = 0
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"tfrl_{name}", meaning, labels, registry=self.registry)

@@ -1,17 +1,21 @@
 """The JSON of TensorFlow Serving's REST API: https://www.tensorflow.org/tfx/serving/api_rest."""
 
+import itertools
 import json
 import re
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
+import orjson
+
 from tfrl.errors import UsageError, suggest
 from tfrl.models.inputs import Arrays
 from tfrl.serving.names import DEFAULT
-from tfrl.serving.tensors import TEXT, Spec
+from tfrl.serving.tensors import Spec
 
 _TENSORFLOW_TYPES = {"float16": "HALF", "float32": "FLOAT", "float64": "DOUBLE"}
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_DIGITS_TO_ZEROS, _LONG_NUMBER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 19
 
 
 class Prediction(NamedTuple):
@@ -23,8 +27,22 @@ class Prediction(NamedTuple):
 
 
 def parse_object(body: bytes) -> dict[str, Any]:
+    parsed = _parse_json(body)
+    if not isinstance(parsed, dict):
+        raise UsageError("The body must be a JSON object.")
+    return parsed
+
+
+def _parse_json(body: bytes) -> Any:
+    # orjson takes a third of the time. But it rounds whole numbers beyond 64 bits, and refuses the
+    # NaN that TensorFlow Serving's clients send.
+    if _LONG_NUMBER not in body.translate(_DIGITS_TO_ZEROS):
+        try:
+            return orjson.loads(body)
+        except orjson.JSONDecodeError:
+            pass
     try:
-        text = body.decode().removeprefix("\ufeff")
+        text = body.decode("utf-8-sig")
         parsed = json.loads(text)
         if _ESCAPED_SURROGATE.search(text):
             # JSON can spell half of a surrogate pair, which neither a tensor nor the log can hold.
@@ -34,8 +52,6 @@ def parse_object(body: bytes) -> dict[str, Any]:
         raise UsageError(f"After {before!r} comes half of a surrogate pair, not text.") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"The body is not JSON: {error}.") from None
-    if not isinstance(parsed, dict):
-        raise UsageError("The body must be a JSON object.")
     return parsed
 
 
@@ -69,7 +85,7 @@ def parse_prediction(body: bytes, max_batch: int) -> Prediction:
             require_batch(f"inputs.{name[:100]}", column, max_batch)
             if len(column) != len(rows[first := next(iter(rows))]):
                 raise UsageError(f"inputs.{name[:100]} and inputs.{first[:100]} differ in length.")
-        rows = [dict(zip(rows, row, strict=True)) for row in zip(*rows.values(), strict=True)]
+        rows = as_rows(rows)
     require_batch(field, rows, max_batch)
     return Prediction(signature_name or DEFAULT, rows, field == "inputs")
 
@@ -85,14 +101,13 @@ def parse_rewards(body: bytes, max_batch: int) -> list[Any]:
 
 
 def prediction_reply(outputs: Arrays, is_columnar: bool) -> dict[str, Any]:
-    columns = {
-        name: _plain(array.tolist()) if array.dtype == TEXT else array.tolist()
-        for name, array in outputs.items()
-    }
-    if is_columnar:
-        return {"outputs": columns}
-    rows = zip(*columns.values(), strict=True)
-    return {"predictions": [dict(zip(columns, row, strict=True)) for row in rows]}
+    columns = {name: array.tolist() for name, array in outputs.items()}
+    return {"outputs": columns} if is_columnar else {"predictions": as_rows(columns)}
+
+
+def as_rows(columns: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    """Columns of one length as a dict for each row."""
+    return [*map(dict, map(zip, itertools.repeat(columns), zip(*columns.values(), strict=True)))]
 
 
 def signature_definition(inputs: Mapping[str, Spec], outputs: Mapping[str, Spec]) -> dict[str, Any]:
@@ -112,8 +127,3 @@ def _tensor_info(name: str, spec: Spec) -> dict[str, Any]:
         "tensor_shape": {"dim": sizes, "unknown_rank": False},
         "name": f"{name}:0",
     }
-
-
-def _plain(texts: list[Any]) -> list[Any]:
-    """TensorFlow gives text as bytes."""
-    return [text.decode() if isinstance(text, bytes) else text for text in texts]

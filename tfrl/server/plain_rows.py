@@ -1,6 +1,8 @@
 """Reads the usual request quickly: each row has exactly the log's features, as numbers and text."""
 
-from typing import Any, Self
+import math
+import operator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,7 +14,17 @@ from tfrl.spaces.features import MISSING, candidates_leaf, state_leaves
 
 # By the name of an input and an index into it.
 Texts = dict[tuple[str, tuple[int, ...]], str]
-_MAX_VALUE = -MISSING / 2
+_NUMBERS = frozenset((int, float))
+# Whole numbers are exact as floats up to here.
+_MAX_VALUE = 2.0**53
+
+
+class Plain(NamedTuple):
+    """The features `[B, F]`, the texts that have no code, and whether the log may keep the rows."""
+
+    matrix: np.ndarray
+    texts: Texts
+    is_verbatim: bool
 
 
 class PlainRows:
@@ -26,10 +38,12 @@ class PlainRows:
         self, interface: SpacesInterface, name: str, features: tuple[Feature, ...]
     ) -> None:
         self.name, self._spec, self._width = name, interface.specs[name], len(features)
-        # A category's code by its text; `None` for a number. Digests have no text to look up.
-        self._columns = [
-            (x.name, x, None if x.categories is None else {} if x.salt else x.codes())
-            for x in features
+        self._values_of = operator.itemgetter(*(feature.name for feature in features))
+        # With each category's code by its text. Digests are no text to look up.
+        self._categorical = [
+            (index, x, {} if x.salt else {text: code for code, text in enumerate(x.categories)})
+            for index, x in enumerate(features)
+            if x.categories is not None
         ]
 
     @classmethod
@@ -43,28 +57,38 @@ class PlainRows:
         is_plain = not leaf.holds_codes and leaf.dtype == leaf.exported_dtype
         return cls(interface, name, features) if is_plain else None
 
-    def __call__(self, rows: list[Any]) -> tuple[np.ndarray, Texts] | None:
-        """The features `[B, F]` and the texts that have no code, or `None` for unusual rows."""
+    def __call__(self, rows: list[Any]) -> Plain | None:
+        """`None` if any row is unusual."""
         cells: list[float] = []
         texts: Texts = {}
-        for row in rows:
-            if type(row) is not dict or len(row) != self._width:
+        width, is_verbatim = self._width, True
+        for number, row in enumerate(rows):
+            if type(row) is not dict or len(row) != width:
                 return None
-            for key, feature, codes in self._columns:
-                value = row.get(key, ...)
-                if codes is None and type(value) in (float, int):
-                    if not -_MAX_VALUE < value < _MAX_VALUE:
-                        return None
-                    cells.append(value)
-                elif codes is not None and type(value) is str:
-                    if (code := codes.get(value)) is None:
-                        if not value.strip():
-                            return None
-                        if (code := feature.code(value)) == OTHER_CATEGORY or feature.salt:
-                            texts[self.name, divmod(len(cells), self._width)] = value.strip()
-                    cells.append(code)
-                elif value is None and self._spec.allows_missing:
-                    cells.append(MISSING)
-                else:
+            try:
+                values = [*self._values_of(row)] if width > 1 else [self._values_of(row)]
+            except KeyError:
+                return None
+            for index, feature, codes in self._categorical:
+                if type(text := values[index]) is str and text in codes:
+                    values[index] = codes[text]
+                elif type(text) is str and text.strip():
+                    values[index], is_verbatim = feature.code(text), False
+                    if values[index] == OTHER_CATEGORY or feature.salt:
+                        texts[self.name, (number, index)] = text.strip()
+                elif text is not None:
                     return None
-        return np.array(cells, self._spec.dtype).reshape(len(rows), -1), texts
+            cells += values
+        if not _are_plain(cells):
+            known = [cell for cell in cells if cell is not None]
+            if not (self._spec.allows_missing and _are_plain(known)):
+                return None
+            cells = [MISSING if cell is None else cell for cell in cells]
+        return Plain(np.array(cells, self._spec.dtype).reshape(-1, width), texts, is_verbatim)
+
+
+def _are_plain(values: list[Any]) -> bool:
+    try:
+        return _NUMBERS.issuperset(map(type, values)) and math.hypot(*values) < _MAX_VALUE
+    except OverflowError:
+        return False

@@ -11,6 +11,7 @@ from tfrl.logs.limits import MAX_FEATURES, check_size
 from tfrl.logs.schema import Feature
 from tfrl.models.inputs import Arrays
 from tfrl.server.instances import MAX_CANDIDATE_SLOTS, Instances
+from tfrl.server.payloads import as_rows
 from tfrl.server.plain_rows import Texts
 from tfrl.serving.interface import SpacesInterface
 from tfrl.serving.manifest import Manifest
@@ -67,12 +68,13 @@ class Recorder:
         if self._with_probabilities and "probabilities" in outputs:
             columns["extras"] = [{"probs": row} for row in outputs["probabilities"].tolist()]
         columns["episode"] = given.episodes
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        return as_rows(columns)
 
     def inputs(self, given: Instances) -> dict[str, list[Any]]:
         """The columns of the observation, with what was on offer."""
-        state, name = _side_by_side(given.arrays, self._state_names), self._state_names[0]
-        return {"observation": self._state_rows(state, name, given.texts), **self._on_offer(given)}
+        names, rows = self._state_names, given.rows if self._state_rows.keys else None
+        rows = rows or self._state_rows(_side_by_side(given.arrays, names), names[0], given.texts)
+        return {"observation": rows, **self._on_offer(given)}
 
     def _choice(self, outputs: Arrays, rows: int) -> dict[str, list[Any]]:
         if self._is_discrete:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,9 +26,10 @@ from tfrl.serving.loading import load_export
 from tfrl.serving.manifest import describe_spaces
 from tfrl.serving.policy import Policy
 from tfrl.serving.runtimes import Program
-from tfrl.serving.tensors import Spec
+from tfrl.serving.tensors import TEXT, Spec
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import candidates_leaf
+from tfrl.spaces.ranges import Ranges
 
 # What only an export that samples by default gives.
 _DETAILS = ("scores", "probabilities", "propensity", names.BEST)
@@ -39,17 +41,16 @@ class Draft(NamedTuple):
 
     Attributes:
         records: What the log is to keep of each; none without a log, or if these are no decisions.
-        unseen: Which features `[B, F]` lie outside their range in training, if any does.
+        inputs: Those of the policy, if these are decisions.
     """
 
     reply: Arrays
     records: list[dict[str, Any]]
-    unseen: np.ndarray | None = None
+    inputs: Arrays
 
     def only(self, rows: list[int]) -> "Draft":
-        reply = {name: array[rows] for name, array in self.reply.items()}
-        unseen = None if self.unseen is None else self.unseen[rows]
-        return Draft(reply, [self.records[row] for row in rows], unseen)
+        reply, inputs = ({k: x[rows] for k, x in own.items()} for own in (self.reply, self.inputs))
+        return Draft(reply, [self.records[row] for row in rows], inputs)
 
 
 class Servable:
@@ -64,6 +65,7 @@ class Servable:
     Attributes:
         id: Tells this export from any other with the same version number.
         cost_limits: Those of its run.
+        has_separate_rows: False where lists are padded to the longest, or a teacher may remember.
     """
 
     def __init__(
@@ -84,6 +86,8 @@ class Servable:
         self.run = (self.manifest or {}).get("run") or {}
         self.cost_limits = dict(self.run.get("settings", {}).get("cost_limits") or {})
         self.teacher: ServedTeacher | None = None
+        self._ranges: Ranges | None = None
+        self.has_separate_rows = False
         if log is not None:
             require_loggable(export.manifest, path)
         self.signatures: dict[str, _Plain | _Deciding] = {
@@ -96,9 +100,12 @@ class Servable:
         spaces = self.spaces = policy.interface.spaces
         # An export of tfrl 0.2 holds its vocabularies and paths in the clear.
         self.manifest = self.manifest | describe_spaces(spaces)
-        self._feature_names = policy.ranges.names if policy.ranges else []
+        self._ranges = policy.ranges
         if teacher and self.run.get("policy") == TEACHER:
             self.teacher = teacher(spaces)
+        encoder = policy.interface.encoder
+        takes_lists = candidates_leaf(spaces) or (encoder and encoder.table is not None)
+        self.has_separate_rows = not (takes_lists or self.teacher)
         recorder = None
         if log is not None:
             needs_all = learning and self.run.get("algorithm") == "acer"
@@ -119,7 +126,7 @@ class Servable:
 
     def commit(self, draft: Draft) -> Arrays:
         """Logs and counts the `draft`, and returns its reply with any `id` and `version`."""
-        reply, records, unseen = draft
+        reply, records, inputs = draft
         ids: list[str] = []
         if self._log and records:
             ids = self._log.write_decisions(self._header, records)
@@ -133,8 +140,8 @@ class Servable:
             self.teacher.decided(ids, records)
         if self._metrics:
             self._metrics.decided(self.version, len(next(iter(reply.values()))), ids)
-            if unseen is not None:
-                self._metrics.saw_outside(self.version, unseen, self._feature_names)
+            if inputs and self._ranges:
+                self._metrics.observed(self.version, self._ranges, inputs)
         return reply
 
     def logged_observation(self, instance: Any) -> dict[str, Any]:
@@ -185,7 +192,10 @@ class _Plain:
         lists = [name for name, spec in self.inputs.items() if spec.shape[:1] == (None,)]
         if len({arrays[name].shape[1] for name in lists}) > 1:
             raise UsageError(f"{' and '.join(lists)} must have the same length.")
-        return Draft(_finite(self._run(arrays)), [])
+        outputs = _finite(self._run(arrays))
+        for name in (name for name, array in outputs.items() if array.dtype == TEXT):
+            outputs[name] = np.char.decode(outputs[name].astype(bytes), "utf-8")
+        return Draft(outputs, [], {})
 
 
 class _Deciding:
@@ -220,7 +230,7 @@ class _Deciding:
         }
 
     def __call__(self, instances: list[Any]) -> Draft:
-        given, ranges = self._read(instances), self._policy.ranges
+        given = self._read(instances)
         outputs = _finite(self._policy.run(given.arrays, self._deterministic))
         if self._teacher:
             outputs |= self._teacher.act(self._interface, given)
@@ -234,9 +244,7 @@ class _Deciding:
         records = self._recorder(given, outputs) if self._recorder else []
         for record in records if self._teacher else ():
             record[TEACHER] = True
-        unseen = ranges.outside(given.arrays) if ranges else None
-        unseen = unseen if unseen is not None and np.count_nonzero(unseen) else None
-        return Draft({name: outputs[name] for name in self.outputs}, records, unseen)
+        return Draft({name: outputs[name] for name in self.outputs}, records, given.arrays)
 
     def observed(self, instance: Any) -> dict[str, Any]:
         assert self._recorder
@@ -256,8 +264,11 @@ class _Deciding:
 
 
 def _finite(outputs: Arrays) -> Arrays:
-    floats = {name: array for name, array in outputs.items() if array.dtype.kind == "f"}
-    if floats and not np.isfinite(np.concatenate(list(floats.values()), axis=None)).all():
-        name = next(name for name, array in floats.items() if not np.isfinite(array).all())
-        raise UsageError(f"The policy's {name} is not finite for these instances.")
+    for name, array in outputs.items():
+        if array.dtype.kind != "f":
+            continue
+        # For the few numbers of one decision, a call of NumPy takes longer than Python's sum.
+        total = sum(array.ravel().tolist()) if array.size < 100 else array.sum(dtype=float)
+        if not math.isfinite(total):
+            raise UsageError(f"The policy's {name} is not finite for these instances.")
     return outputs

@@ -75,6 +75,12 @@ class Traffic:
         """The current version, and then any other that a request may name."""
         return (self.trials or self._watcher).loaded
 
+    @property
+    def has_separate_rows(self) -> bool:
+        """Whether an instance gets the same kind of answer whatever others are in its request."""
+        current, *others = self.loaded
+        return current.has_separate_rows and not (self.trials and others)
+
     def predict(self, signature_name: str, instances: list[Any], named: Servable | None) -> Arrays:
         if self.trials:
             return self.trials.predict(signature_name, instances, named)

@@ -14,6 +14,7 @@ from tfrl.configs.online import OnlineConfig
 from tfrl.errors import UsageError
 from tfrl.logs.outcomes import Outcome, read_report
 from tfrl.models.inputs import Arrays
+from tfrl.server.instances import copied
 from tfrl.server.servable import Draft, Servable
 from tfrl.server.trial_episodes import TrialEpisodes
 from tfrl.server.verdicts import (
@@ -63,8 +64,7 @@ class Trials:
     def predict(self, signature_name: str, instances: list[Any], named: Servable | None) -> Arrays:
         """Each instance's answer from its episode's version, or from the one that was `named`."""
         servable, candidate = named or self.current, None if named else self.candidate
-        # Reading takes the episode's id out of an instance.
-        copies = [dict(x) if isinstance(x, dict) else x for x in instances] if candidate else []
+        copies = copied(instances) if candidate else []
         draft = servable.draft(signature_name, instances)
         if not (candidate and draft.records):
             return self._commit(servable, draft, ())
