@@ -60,7 +60,7 @@ class WaterTower(gym.Env):
 
 
 def float_switch(observation):
-    """Starts the pump at 45 cubic metres and stops it at 100, at its most efficient useful speed."""
+    """Starts the pump at 45 cubic metres and stops it at 100, at an efficient speed."""
     on = observation["level"][0] < (100 if observation["running"] else 45)
     return {"on": int(on), "speed": np.float32([0.65])}
 

@@ -32,6 +32,7 @@ def columns_of(spaces):
 def test_a_mixed_log_probability_is_the_sum_over_its_parts():
     rng, spaces = np.random.default_rng(0), tfrl.Spaces(OBSERVED, EVERY_KIND, masked=True)
     model = shaken(eager_agent("sac", spaces), rng).model
+    model.log_std.bias.assign_sub(np.full(model.action_size, 1.5))  # So that no tanh saturates.
     observation, masks = np.float32(rng.normal(0, 0.5, (20, 3))), masks_for(spaces, rng, 20)
     (switches, pushes, levels, dial), _, log_prob, _ = model.step(observation, action_mask=masks)
     outputs, log_std = dense(model.mean, observation), dense(model.log_std, observation)
@@ -46,7 +47,7 @@ def test_a_mixed_log_probability_is_the_sum_over_its_parts():
         for value, own in zip(chosen, columns_of(spaces), strict=True):
             assert masks[row, own[value]]
             expected += np.log(softmax(outputs[row, 3 + own], masks[row, own])[value])
-        assert log_prob[row] == pytest.approx(expected, abs=0.02)
+        assert log_prob[row] == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("counts", [[3, 2], [4, 3, 4]])
@@ -94,7 +95,7 @@ def test_branches_find_the_best_of_all_combinations():
         assert tuple(greedy.action[row] - LEVELS.start) == best
         error = sample.reward[row] + sample.discount[row] * value
         error -= now[row, [first, 3 + second]].mean()
-        assert errors[row] == pytest.approx(abs(error), abs=1e-5)
+        assert float(errors[row]) == pytest.approx(abs(error), abs=1e-5)
 
         taken = drawn.action[row] - LEVELS.start
         each = [0.3 / masks[row, own].sum() for own in columns_of(spaces)] + 0.7 * (taken == best)
