@@ -29,9 +29,7 @@ class BC(Agent[BCConfig, ActorCriticModel]):
     model_class = ActorCriticModel
 
     def default_model(self, torso: UserTorso | None) -> ActorCriticModel:
-        options = self.torso_options(torso)
-        names = [name for name in ("recurrent", "recurrent_size") if hasattr(self.config, name)]
-        options |= {name: getattr(self.config, name) for name in names}
+        options = self.torso_options(torso) | self.memory_options()
         model = ActorCriticNetwork(self.spaces, **options)
         model.initialize()
         model.critic.kernel.assign(tf.zeros(model.critic.kernel.shape))

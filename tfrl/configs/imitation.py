@@ -69,3 +69,4 @@ class DAggerConfig(AgentConfig):
     log_std_init: float | None = override(JointLossConfig, "log_std_init", None)
     recurrent: str | None = override(JointLossConfig, "recurrent", None)
     recurrent_size: int = override(JointLossConfig, "recurrent_size", 64)
+    previous_action: bool = override(JointLossConfig, "previous_action", False)

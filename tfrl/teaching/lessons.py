@@ -3,24 +3,26 @@
 import math
 from typing import Any
 
-import gymnasium
 import keras
 import tensorflow as tf
 
 from tfrl.configs.teaching import TAUGHT_DEVIATION
 from tfrl.errors import UsageError
+from tfrl.models.action_parts import boxes_and_choices
 from tfrl.models.actor_critic import ActorCriticModel
 from tfrl.models.base import Model
 from tfrl.models.continuous import ContinuousModel
+from tfrl.models.heads import Policy
+from tfrl.models.history import observations_of
 from tfrl.models.q import QModel
-from tfrl.models.torsos import flat_features
-from tfrl.ops.distributions import apply_mask, select
+from tfrl.models.squashed import SquashedPolicy
+from tfrl.ops.control import merge_leading
+from tfrl.ops.distributions import MultiCategorical, by_choice, select
 from tfrl.ops.losses import weighted_mean
 from tfrl.programs.tracing import dependencies
 from tfrl.replay.buffer import Replay
 from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
-from tfrl.spaces.layout import map_structure
 
 # How far the Q of the teacher's action is to lie above the others, in the network's units.
 _MARGIN = 0.05
@@ -43,8 +45,8 @@ class Lessons:
 
     def __init__(self, model: Model, capacity: int, num_envs: int, doubt: float = 0.0) -> None:
         self._model, self._doubt, self._names = model, doubt, label_names(model.spaces)
-        self._leaves = model.spaces.action_layout.leaves
-        shapes = {name: leaf.shape for name, leaf in zip(self._names, self._leaves, strict=True)}
+        self._layout = layout = model.spaces.action_layout
+        shapes = {name: leaf.shape for name, leaf in zip(self._names, layout.leaves, strict=True)}
         self.replay = Replay(model.spaces, capacity, num_envs=num_envs, extras=shapes)
 
     def push(self, batch: Batch) -> None:
@@ -62,62 +64,52 @@ class Lessons:
 
     def loss(self, steps: Batch) -> tf.Tensor:
         """How far the policy is from the labels of a `sample`."""
-        pairs = zip(self._names, self._leaves, strict=True)
-        labels = [tf.cast(steps.extras[name], leaf.dtype) for name, leaf in pairs]
-
-        def step(carried: Any, t: Any) -> tuple[tf.Tensor, Any]:
-            rows = map_structure(lambda part: part[t], (steps.observation, steps.action_mask))
-            return self._step_loss(*rows, carried[1], [label[t] for label in labels])
-
-        if steps.state is None:
-            each = step((None, None), 0)[0][None]
-        else:
-            length, width = steps.valid.shape
-            each, _ = tf.scan(step, tf.range(length), (tf.zeros(width), steps.state[0]))
-        return weighted_mean(tf.where(steps.valid, each, 0.0), tf.cast(steps.valid, tf.float32))
+        flat = steps.map(merge_leading)
+        pairs = zip(self._names, self._layout.leaves, strict=True)
+        label = [tf.cast(flat.extras[name], leaf.dtype) for name, leaf in pairs]
+        each = self._each_loss(
+            observations_of(steps), flat.action_mask, self._layout.unflatten(label)
+        )
+        return weighted_mean(tf.where(flat.valid, each, 0.0), tf.cast(flat.valid, tf.float32))
 
     def weights(self) -> list[keras.Variable]:
         """The trainable weights that `loss` depends on."""
-        model, example = self._model, self._model.example_batch(2)
-        inputs = example.observation, example.action_mask, example.state
-        label = model.spaces.action_layout.flatten(example.action)
-        return dependencies(lambda: self._step_loss(*inputs, label), model.trainable_variables)[0]
+        example = self._model.example_batch(2)
+        inputs = example.observation, example.action_mask, example.action
+        return dependencies(lambda: self._each_loss(*inputs), self._model.trainable_variables)[0]
 
-    def _step_loss(
-        self, observation: Any, mask: Any, state: Any, label: list[tf.Tensor]
-    ) -> tuple[tf.Tensor, Any]:
-        """The loss `[B]` of one step, and the memory after it."""
-        model = self._model
+    def _each_loss(self, observation: Any, mask: Any, label: Any) -> tf.Tensor:
+        """`[B]`."""
+        model, spaces = self._model, self._model.spaces
+        boxes, chosen = boxes_and_choices(spaces, label)
         if isinstance(model, QModel):
-            q, state = model.q_and_state(observation, state)
-            return margin_loss(apply_mask(q, mask), label[0]), state
+            q = by_choice(model.q_values(observation), spaces.mask_counts, mask)
+            return tf.reduce_mean(margin_loss(q, chosen), -1)
         if isinstance(model, ContinuousModel):
             mean, log_std = model.mean_and_log_std(observation)
-            wanted = tf.clip_by_value(flat_features(label), -_REACH, _REACH)
-            loss = _distance(tf.tanh(mean), wanted)
-            if log_std is not None:
-                loss += 0.1 * tf.reduce_sum(tf.square(log_std - math.log(TAUGHT_DEVIATION)), -1)
-            return loss, state
-        if not isinstance(model, ActorCriticModel):
+            policy = SquashedPolicy(spaces, mean, log_std, mask)
+            action, log_prob = policy.mode(), policy.choices and policy.choices.log_prob(chosen)
+            boxes = None if boxes is None else tf.clip_by_value(boxes, -_REACH, _REACH)
+        elif isinstance(model, ActorCriticModel):
+            head = model.policy_and_critic(observation, mask)[0]
+            action, log_prob, log_std = head.mode(), _log_prob_of_choices(spaces, head, label), None
+        else:
             raise UsageError(f"A {type(model).__name__} cannot follow a teacher.")
-        policy, _, state = model.policy_and_critic(observation, mask, state)
-        distances, log_probs = [], []
-        for leaf, part, own in zip(self._leaves, policy.parts, label, strict=True):
-            if leaf.is_box:
-                distances.append(_distance(part.mode(), flat_features([own])))
-            else:
-                is_choice = isinstance(leaf.space, gymnasium.spaces.Discrete)
-                log_probs.append(
-                    part.log_prob(own if is_choice else tf.reshape(own, [-1, leaf.size]))
-                )
-        choices = [choice_loss(tf.add_n(log_probs), self._doubt)] if log_probs else []
-        return tf.add_n(distances + choices), state
+        losses = [] if chosen is None else [choice_loss(log_prob, self._doubt)]
+        if boxes is not None:
+            # A Gaussian's negative log-likelihood at a fixed deviation, up to a constant.
+            miss = boxes_and_choices(spaces, self._layout.unflatten(action))[0] - boxes
+            losses.append(0.5 * tf.reduce_sum(tf.square(miss / TAUGHT_DEVIATION), -1))
+            if log_std is not None:
+                miss = log_std[..., : boxes.shape[1]] - math.log(TAUGHT_DEVIATION)
+                losses.append(0.1 * tf.reduce_sum(tf.square(miss), -1))
+        return sum(losses)
 
 
 def margin_loss(q: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
-    """`max_a (Q(a) + margin [a != label]) - Q(label)`, from `q [B, n]` and `label [B]`.
+    """`max_a (Q(a) + margin [a != label]) - Q(label)`, from `q [..., n]` and `label [...]`.
 
-    Hester et al. 2018, arXiv:1704.03732, equation 2.
+    Hester et al. 2018, arXiv:1704.03732.
     """
     margins = _MARGIN * (1 - tf.one_hot(label, q.shape[-1]))
     return tf.reduce_max(q + margins, -1) - select(q, label)
@@ -129,6 +121,12 @@ def choice_loss(log_prob: tf.Tensor, doubt: float) -> tf.Tensor:
     return -(1 - doubt) * log_prob - doubt * others
 
 
-def _distance(action: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
-    """The Gaussian's negative log-likelihood `[B]` at a fixed deviation, up to a constant."""
-    return 0.5 * tf.reduce_sum(tf.square((action - wanted) / TAUGHT_DEVIATION), -1)
+def _log_prob_of_choices(spaces: Spaces, policy: Policy, action: Any) -> Any:
+    """`[B]`, leaving out the Boxes of an action."""
+    layout, total = spaces.action_layout, 0.0
+    for leaf, part, own in zip(layout.leaves, policy.parts, layout.flatten(action), strict=True):
+        if isinstance(part, MultiCategorical):
+            total += part.log_prob(tf.reshape(own, [-1, leaf.size]))
+        elif not leaf.is_box:
+            total += part.log_prob(own)
+    return total

@@ -34,7 +34,7 @@ class Teacher:
         self._guidance, self._spaces, self._seed = agent.guidance, agent.spaces, agent.seed
         self._player = player_of(agent.guidance.teacher, agent.spaces, batch, role="The teacher")
         self._player.begin(np.random.default_rng(agent.seed))
-        self.labels = label_names(agent.spaces)
+        self._model, self.labels = agent.model, label_names(agent.spaces)
 
     @classmethod
     def of(cls, agent: Agent[Any, Any], batch: int) -> Self | None:
@@ -67,6 +67,10 @@ class Teacher:
             for name, own in self.as_outputs(action, scaled, "probs" in outputs).items():
                 rows = is_turn.reshape(-1, *[1] * (outputs[name].ndim - 1))
                 outputs[name] = np.where(rows, own, outputs[name]).astype(outputs[name].dtype)
+            if self._model.remembers_action:
+                layout = self._spaces.action_layout
+                taken = layout.unflatten([outputs[POLICY_SCALE + name] for name in layout.names])
+                outputs["state"] = self._model.with_action(outputs["state"], taken).numpy()
         return outputs, memory
 
     def label(
