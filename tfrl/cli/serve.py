@@ -94,11 +94,11 @@ def _serve(arguments: list[str]) -> None:
     from tfrl.server.app import Service
 
     name = _model_name(path)
-    # Uvicorn answers the requests that are under way, then raises the signal again.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         may_be_public = bool(token or FLAGS.allow_unauthenticated)
         listener = stack.enter_context(_listen(FLAGS.host, FLAGS.port, may_be_public))
+        # Uvicorn answers the requests that are under way, then raises the signal again.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         traffic = _learning_traffic(path, stack) if FLAGS.learn else _export_traffic(path)
         stack.callback(traffic.close)
         app = Service(
