@@ -71,6 +71,7 @@ class CrossQ(SoftControlAgent[CrossQConfig]):
             q, next_q = tf.split(self.model.q_values(observations, actions, True, **memory), 2, 1)
         next_value = self.pooled_q(next_q) + following.bonus(temperature)
         metrics, error = self.descend_td_error(tape, q, sample, next_value, knobs)
+        metrics |= self.limits.learn(sample, self.flat_action(sample), following.action)
 
         def actor_step() -> None:
             actor = self.actor_step(

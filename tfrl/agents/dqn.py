@@ -31,7 +31,8 @@ class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
 
     Mnih et al. 2015, Nature 518. A model of quantiles learns by quantile regression instead:
     Dabney et al. 2018, arXiv:1710.10044. An action of several choices has a branch of values for
-    each, and its Q is their mean, so the maximum is taken branch by branch.
+    each, and its Q is their mean, so the maximum is taken branch by branch. With `cost_limits`,
+    Q is the value of the rewards less the weighted costs.
 
     Examples:
         >>> agent = tfrl.DQN(tfrl.make_env("CartPole-v1").spaces, dueling=True, prioritized=True)
@@ -63,9 +64,13 @@ class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
             raise UsageError("shrinkage depends on the size of a log. Give data, or leave it out.")
         OffPolicyAgent.setup(self, num_envs)
         QLearningAgent.setup(self, num_envs)
+        chosen = tf.zeros([1, len(self.spaces.mask_counts)], tf.int32)
+        self.limits.make_q_critics(self, self._chosen_q, chosen, has_target=True)
 
     def update(self, batch: Batch, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         self.copy_target_if_due(knobs)
+        if self.config.tau is None:
+            self.limits.follow(knobs["_copy_target"])
         return super().update(batch, knobs, seed)
 
     def penalty(self, quantiles: tf.Tensor, sample: Transitions) -> tf.Tensor | float:
@@ -81,6 +86,10 @@ class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
         )
         target = sample.reward[:, None] + sample.discount[:, None] * future
         _, chosen = boxes_and_choices(self.spaces, sample.action)
+        costs: Metrics = {}
+        if self.limits:
+            penalty, costs = self._learn_costs(sample, chosen)
+            target += penalty[:, None]
         with tf.GradientTape() as tape:
             quantiles = self.model.quantiles(sample.observation, training=True)
             taken = chosen_values(self.spaces, quantiles, chosen)
@@ -97,7 +106,21 @@ class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
                 total += config.shrinkage * shrinkage
         norm = self.descend(tape, total, knobs)
         q_value = tf.reduce_mean(taken) * self.model.value_scale
-        return {"q_loss": loss, "q_value": q_value, "grad_norm": norm}, tf.abs(error)
+        return {"q_loss": loss, "q_value": q_value, "grad_norm": norm} | costs, tf.abs(error)
+
+    def _learn_costs(self, sample: Transitions, chosen: Any) -> tuple[tf.Tensor, Metrics]:
+        """A step of the costs' critics. Returns what they add to Q's target `[B]`, and metrics."""
+        following = self.target_quantiles(sample.next_observation)
+        best = self.best_next(sample.next_observation, sample.next_action_mask, following)
+        penalty = self.limits.target_penalty(sample, best)
+        metrics = self.limits.learn(sample, chosen, best)
+        if self.config.tau is not None:
+            self.limits.follow(self.config.tau)
+        return penalty, metrics
+
+    def _chosen_q(self, observation: Any, chosen: tf.Tensor, training: bool) -> tf.Tensor:
+        quantiles = self.model.quantiles(observation, training)
+        return tf.reduce_mean(chosen_values(self.spaces, quantiles, chosen), -1)
 
     def _gradient_steps(self, due: Minibatches, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         """Makes the same steps in groups, with one pass of the target network for each group."""

@@ -4,6 +4,7 @@ import functools
 
 import tensorflow as tf
 
+from tfrl.agents.common.cost_advantages import CostAdvantages
 from tfrl.agents.common.epochs import run_epoch
 from tfrl.agents.on_policy import OnPolicyAgent
 from tfrl.configs.algorithms import PPOConfig
@@ -19,7 +20,8 @@ _KL_MARGIN = 1.5
 class PPO(OnPolicyAgent[PPOConfig]):
     """Epochs of minibatch steps on `-min(r A, clip(r, 1 - eps, 1 + eps) A)` and the critic's loss.
 
-    `r = pi(a|s) / pi_old(a|s)`, and A is GAE. Schulman et al. 2017, arXiv:1707.06347.
+    `r = pi(a|s) / pi_old(a|s)`, and A is GAE. Schulman et al. 2017, arXiv:1707.06347. With
+    `cost_limits`, A also holds each cost's advantage, as in Stooke et al. 2020, arXiv:2007.03964.
 
     Examples:
         >>> agent = tfrl.PPO(tfrl.make_env("CartPole-v1").spaces, clip_range=0.1, recurrent="gru")
@@ -32,10 +34,16 @@ class PPO(OnPolicyAgent[PPOConfig]):
         clip = scheduled(config.clip_range_schedule, config.clip_range, 0.0, self.progress(before))
         return {"clip_range": clip} | super().schedules(before, after)
 
+    def setup(self, num_envs: int) -> None:
+        super().setup(num_envs)
+        self._cost_advantages = CostAdvantages(self)
+
     def update(self, batch: Batch, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         config = self.config
         old = self.evaluate(batch)
         first_advantage = self.advantages(batch, old)
+        cost_extras = self._cost_advantages.estimate(batch)
+        batch = batch.replace(extras=batch.extras | cost_extras)
         until = None if config.target_kl is None else "_stopped"
 
         def epoch(number: tf.Tensor) -> Metrics:
@@ -54,7 +62,8 @@ class PPO(OnPolicyAgent[PPOConfig]):
 
     def _gradient_step(self, batch: Batch, weight: tf.Tensor, knobs: Knobs) -> Metrics:
         config, clip = self.config, knobs["clip_range"]
-        advantage, target = batch.extras["advantage"], batch.extras["target"]
+        advantage = self._cost_advantages.blend(batch.extras["advantage"], batch)
+        target = batch.extras["target"]
         if config.normalize_advantages:
             advantage = losses.standardize(advantage, weight)
         with tf.GradientTape() as tape:
@@ -76,4 +85,4 @@ class PPO(OnPolicyAgent[PPOConfig]):
             metrics["_stopped"] = metrics["kl"] > _KL_MARGIN * config.target_kl
         skip = metrics.get("_stopped", False)
         metrics["grad_norm"] = self.optimizer.minimize(tape, metrics["loss"], knobs, skip)
-        return metrics
+        return metrics | self._cost_advantages.fit(batch, weight, skip)

@@ -56,7 +56,9 @@ class SAC(SoftControlAgent[SACConfig], DiscreteSoftAgent):  # type: ignore[misc]
                 self.model.q_values(sample.next_observation, following.action), 0
             )
         metrics, error = self.critic_step(sample, next_q + following.bonus(temperature), knobs)
+        metrics |= self.limits.learn(sample, self.flat_action(sample), following.action)
         self.target.follow(self.config.tau)
+        self.limits.follow(self.config.tau)
 
         actor = self.actor_step(
             sample.observation, noise[1], temperature, knobs, sample.action_mask

@@ -53,6 +53,7 @@ class TD3(ContinuousControlAgent[TD3Config]):
                 action = tf.clip_by_value(action + noise, -1.0, 1.0)
             next_value = tf.reduce_min(self.model.q_values(sample.next_observation, action), 0)
         metrics, error = self.critic_step(sample, next_value, knobs)
+        metrics |= self.limits.learn(sample, self.flat_action(sample), action)
         if config.policy_delay == 1:
             self._actor_step(sample, knobs)
         else:
@@ -67,9 +68,12 @@ class TD3(ContinuousControlAgent[TD3Config]):
     def _actor_step(self, sample: Transitions, knobs: Knobs) -> None:
         with tf.GradientTape() as tape:
             action = tf.tanh(self.model.mean_and_log_std(sample.observation)[0])
-            loss = self.actor_loss(sample, action, self.model.each_q(sample.observation, action)[0])
+            q = self.model.each_q(sample.observation, action)[0]
+            q = self.limits.penalized(q, sample.observation, action)
+            loss = self.actor_loss(sample, action, q)
         self._actor_metrics.assign([loss, self.actor_optimizer.minimize(tape, loss, knobs)])
         self.target.follow(self.config.tau)
+        self.limits.follow(self.config.tau)
 
 
 class DDPG(TD3):

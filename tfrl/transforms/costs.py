@@ -22,8 +22,8 @@ from tfrl.transforms.cost_controller import CostController, Units
 
 # The run's length in steps, where nobody has planned one.
 _LEAST_HORIZON = 100_000
-# One critic's value `[B]` of raw observations and actions, in training mode or not.
-Value = Callable[[Any, Any, bool], tf.Tensor]
+# One critic's `value(observation, action, training, state=)`, as `[B]`.
+Value = Callable[..., tf.Tensor]
 
 
 class CostCritic(StandIn):
@@ -92,10 +92,12 @@ class CostLimits(Transform):
         signals = np.concatenate([costs, np.asarray(batch.reward)[..., None]], -1)
         self._units.observe(signals, np.asarray(batch.continues), valid)
         ends = np.asarray(batch.done)
-        if getattr(batch, "interrupted", None) is not None:
+        if batch.interrupted is not None:
             ends = ends & ~np.asarray(batch.interrupted)
         episodes = controller.finished(costs, ends, valid)
-        if agent.steps >= getattr(config, "learning_starts", 0):
+        # Until the policy learns, no multiplier changes its costs.
+        waiting = getattr(config, "learning_starts", 0), agent.guidance.lengths()["hold_steps"]
+        if agent.steps >= max(waiting):
             horizon = agent.schedule_steps or max(agent.steps, _LEAST_HORIZON)
             controller.control(episodes, horizon, agent.progress(agent.steps))
 
@@ -191,9 +193,8 @@ class ReplayCostLimits(CostLimits):
                 with tf.GradientTape() as tape, critic.active():
                     value = self._value(*now, True)
             else:
-                both = map_structure(lambda *parts: tf.concat(parts, 0), now, after)
                 with tf.GradientTape() as tape, critic.active():
-                    value, next_value = tf.split(self._value(*both, True), 2)
+                    value, next_value = self._as_one_batch(now, after)
             target = critic.reward(sample) + sample.discount * next_value
             with tape:
                 loss = tf.reduce_mean(tf.square(value - target) * sample.weight)
@@ -228,6 +229,12 @@ class ReplayCostLimits(CostLimits):
             future = self._next_value(critic, sample.next_observation, next_action)
             penalty += (critic.knob("_weight") - old) * sample.discount * future
         return penalty
+
+    def _as_one_batch(self, *pairs: tuple[Any, Any]) -> list[tf.Tensor]:
+        """The values of each pair of observations and actions, under one batch's statistics."""
+        parts = [(*self._agent.model.recall(observation), action) for observation, action in pairs]
+        observation, memory, action = map_structure(lambda *x: tf.concat(x, 0), *parts)
+        return tf.split(self._value(observation, action, True, **memory), len(pairs))
 
     def _next_value(self, critic: CostCritic, observation: Any, action: Any) -> tf.Tensor:
         with critic.trailing(self._targets[critic]):

@@ -1,7 +1,7 @@
 """What DDPG, TD3, SAC and CrossQ share: a squashed policy, and critics of state and action."""
 
 import functools
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
@@ -54,6 +54,7 @@ class ContinuousControlAgent(CriticsAgent[ConfigT, ContinuousModel]):
         critic = self.setup_optimizers(functools.partial(self.model.q_values, observation, action))
         if self.has_target:
             self.target = self.make_target(critic if self.stochastic else None)
+        self.limits.make_q_critics(self, self._first_q, action, has_target=self.has_target)
 
     def flat_action(self, sample: Transitions) -> tf.Tensor:
         return self.model.encode_action(sample.action)
@@ -65,3 +66,7 @@ class ContinuousControlAgent(CriticsAgent[ConfigT, ContinuousModel]):
         with tf.GradientTape() as tape:
             q = self.model.q_values(sample.observation, self.flat_action(sample), training=True)
         return self.descend_td_error(tape, q, sample, next_value, knobs)
+
+    def _first_q(self, *arguments: Any, **memory: tf.Tensor) -> tf.Tensor:
+        """A cost needs no second critic: its multiplier makes up for one that is too hopeful."""
+        return self.model.each_q(*arguments, **memory)[0]

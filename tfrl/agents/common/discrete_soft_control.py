@@ -1,6 +1,7 @@
 """What `SAC` does for Discrete actions."""
 
 import functools
+from typing import Any
 
 import tensorflow as tf
 
@@ -42,6 +43,8 @@ class DiscreteSoftAgent(MaxEntropyAgent[SACConfig, ActorCriticModel]):
         critics = functools.partial(self.model.each_critic, self.model.example_observation(1))
         self.target = self.make_target(self.setup_optimizers(critics))
         self.setup_temperature()
+        chances = tf.zeros([1, self.spaces.mask_size])
+        self.limits.make_q_critics(self, self._first_expected_q, chances, has_target=True)
 
     def learn(
         self, sample: Transitions, knobs: Knobs, seed: tf.Tensor
@@ -51,17 +54,21 @@ class DiscreteSoftAgent(MaxEntropyAgent[SACConfig, ActorCriticModel]):
         with self.target.active():
             next_q = model.each_critic(sample.next_observation)
         next_policy = self._policy(sample.next_observation, sample.next_action_mask)
-        next_value = _soft_value(next_policy, next_q, temperature)
+        next_value = _expected_q(next_policy, next_q) + temperature * next_policy.entropy()
         with tf.GradientTape() as tape:
             q = model.each_critic(sample.observation, training=True)
             taken = select(q, sample.action[None])
         metrics, error = self.descend_td_error(tape, taken, sample, next_value, knobs)
+        chosen = tf.one_hot(sample.action, self.spaces.mask_size)
+        metrics |= self.limits.learn(sample, chosen, next_policy.probs)
         self.target.follow(self.config.tau)
+        self.limits.follow(self.config.tau)
 
         # The values from before the critics' step save a pass through each of them.
         with tf.GradientTape() as tape:
             policy = self._policy(sample.observation, sample.action_mask)
-            loss = -tf.reduce_mean(_soft_value(policy, q, temperature))
+            value = self.limits.penalized(_expected_q(policy, q), sample.observation, policy.probs)
+            loss = -tf.reduce_mean(value + temperature * policy.entropy())
         norm = self.actor_optimizer.minimize(tape, loss, knobs)
 
         entropy = tf.reduce_mean(policy.entropy())
@@ -69,10 +76,14 @@ class DiscreteSoftAgent(MaxEntropyAgent[SACConfig, ActorCriticModel]):
         metrics |= {"actor_loss": loss, "actor_grad_norm": norm, "entropy": entropy}
         return metrics | self.temperature_metrics(temperature), error
 
+    def _first_expected_q(self, observation: Any, chances: tf.Tensor, training: bool) -> tf.Tensor:
+        """`[B]`, the first critic's mean over actions that have these `chances [B, n]`."""
+        return tf.reduce_sum(chances * self.model.each_critic(observation, training)[0], -1)
+
     def _policy(self, observation: tf.Tensor, mask: tf.Tensor | None) -> Categorical:
         return self.model.policy_and_critic(observation, mask)[0].parts[0]  # type: ignore[return-value]
 
 
-def _soft_value(policy: Categorical, q: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
+def _expected_q(policy: Categorical, q: tf.Tensor) -> tf.Tensor:
     """`[B]`, from every critic's `q [critics, B, n]`."""
-    return tf.reduce_sum(policy.probs * tf.reduce_min(q, 0), -1) + temperature * policy.entropy()
+    return tf.reduce_sum(policy.probs * tf.reduce_min(q, 0), -1)

@@ -77,15 +77,21 @@ class QLearningAgent(EpsilonGreedyAgent[ConfigT]):
     def bootstrap(
         self, observation: Any, mask: tf.Tensor | None, quantiles: tf.Tensor | None = None
     ) -> tf.Tensor:
-        """The `target_quantiles` `[B, K]` of the best allowed action.
-
-        With `double`, the online network picks it. Van Hasselt et al. 2016, arXiv:1509.06461.
-        """
+        """The `target_quantiles` `[B, K]` of the best allowed action."""
         if quantiles is None:
             quantiles = self.target_quantiles(observation)
+        return chosen_values(self.spaces, quantiles, self.best_next(observation, mask, quantiles))
+
+    def best_next(
+        self, observation: Any, mask: tf.Tensor | None, quantiles: tf.Tensor
+    ) -> tf.Tensor:
+        """The choices `[B, D]` to bootstrap from, given the `target_quantiles`.
+
+        With `double`, the online network picks them. Van Hasselt et al. 2016, arXiv:1509.06461.
+        """
         q = (
             self.model.q_values(observation)
             if self.config.double
             else tf.reduce_mean(quantiles, -1)
         )
-        return chosen_values(self.spaces, quantiles, best_choices(self.spaces, q, mask))
+        return best_choices(self.spaces, q, mask)

@@ -70,7 +70,8 @@ class SoftControlAgent(
 
     def policy_value(self, observation: Any, action: tf.Tensor) -> tf.Tensor:
         """`[B]`, what the policy ascends beside its entropy."""
-        return self.pooled_q(self.model.q_values(observation, action))
+        q = self.pooled_q(self.model.q_values(observation, action))
+        return self.limits.penalized(q, observation, action)
 
     def actor_step(
         self,

@@ -1,0 +1,65 @@
+"""The advantages of the costs in `cost_limits`, for an agent that learns from rollouts."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfrl.agents.on_policy import OnPolicyAgent
+from tfrl.ops import losses
+from tfrl.ops.control import Metrics
+from tfrl.spaces.batch import Batch
+
+
+class CostAdvantages:
+    """Estimates them as the agent does the reward's, with each cost's critic in place of its own.
+
+    Make it in the agent's `setup`. Without limits it does nothing.
+    """
+
+    def __init__(self, agent: OnPolicyAgent[Any]) -> None:
+        self._agent, self._limits, model = agent, agent.limits, agent.model
+        # Each critic's own memory at the end of the last rollout.
+        self._memories: dict[str, tf.Variable] = {}
+        if not self._limits:
+            return
+        observation = model.example_observation(1)
+        self._limits.make_critics(agent, lambda mode: model.run_all_layers(observation, mode)[1])
+        if model.state_size:
+            empty = tf.zeros([agent.num_envs, model.state_size])
+            for critic in self._limits.critics:
+                self._memories[critic.name] = tf.Variable(empty, trainable=False)
+            agent.track(self._memories, name="cost_memories")
+
+    def estimate(self, batch: Batch) -> dict[str, tf.Tensor]:
+        """The `extras` `[T, N]` that `blend` and `fit` need in a part of this rollout."""
+        extras = {}
+        for critic in self._limits.critics:
+            own = batch.replace(reward=critic.reward(batch))
+            if (memory := self._memories.get(critic.name)) is not None:
+                goes_on = tf.reduce_any(batch.state[0] != 0, -1, keepdims=True)
+                own = own.replace(state=tf.where(goes_on, memory, 0.0)[None])
+            with critic.active():
+                now = self._agent.evaluate(own)
+                advantage = self._agent.advantages(own, now)
+            extras |= {f"advantage/{critic.name}": advantage}
+            extras |= {f"target/{critic.name}": now.value + advantage}
+            if memory is not None:
+                after = now.state * tf.cast(batch.continues, tf.float32)[..., None]
+                extras[f"state/{critic.name}"] = tf.concat([own.state, after[:-1]], 0)
+                memory.assign(after[-1])
+        return extras
+
+    def blend(self, advantage: tf.Tensor, batch: Batch) -> tf.Tensor:
+        """The reward's `advantage`, with the costs'."""
+        return self._limits.blend(advantage, lambda x: batch.extras[f"advantage/{x.name}"])
+
+    def fit(self, batch: Batch, weight: tf.Tensor, skip: Any) -> Metrics:
+        """One gradient step of each critic."""
+        metrics: Metrics = {}
+        for critic in self._limits.critics:
+            own = batch.replace(state=batch.extras.get(f"state/{critic.name}"))
+            with tf.GradientTape() as tape, critic.active():
+                error = self._agent.evaluate(own).value - batch.extras[f"target/{critic.name}"]
+                loss = losses.weighted_mean(tf.square(error), weight)
+            metrics |= critic.descend(tape, loss, skip)
+        return metrics
