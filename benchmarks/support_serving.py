@@ -1,6 +1,7 @@
 """The table "Serving" of docs/support.md: each way of running a trained policy outside training."""
 
 import functools
+import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -42,9 +43,38 @@ def _logged(agent: Any) -> None:
         np.testing.assert_allclose(tfrl.read_log(log).observation, instances)
 
 
+def _c(agent: Any) -> None:
+    """It builds without a warning, and its recorded cases agree with the live model."""
+    with tempfile.TemporaryDirectory() as out:
+        sources = tfrl.export(agent, out, format="c").glob("*.c")
+        strict = ["gcc", "-std=c99", "-Wall", "-Wextra", "-Werror"]
+        subprocess.run([*strict, *sources, "-lm"], cwd=out, check=True)
+        subprocess.run(Path(out, "a.out"), check=True, capture_output=True)
+
+
+def _without_value(agent: Any) -> None:
+    with tempfile.TemporaryDirectory() as out:
+        policy = tfrl.Policy.load(tfrl.export(agent, out, format="litert", value=False))
+    obs = agent.spaces.observation.sample()
+    action, value = policy.action_value(obs)
+    expected, _ = agent.model.action_value(obs, deterministic=True)
+    np.testing.assert_allclose(action, expected, 1e-4, 1e-5)
+    assert value is None
+
+
+def _int8(agent: Any) -> None:
+    """The export's own check holds it to the original's actions on the run's observations."""
+    with tempfile.TemporaryDirectory() as out:
+        policy = tfrl.Policy.load(tfrl.export(agent, out, format="litert", quantize="int8"))
+    assert policy.action_value(agent.spaces.observation.sample())[0] in agent.spaces.action
+
+
 WAYS: dict[str, Callable[[Any], None]] = {
     "`Policy.from_agent`": _frozen,
     "litert that samples": functools.partial(_sampling, "litert"),
     "onnx that samples": functools.partial(_sampling, "onnx"),
     "`tfrl serve --log`": _logged,
+    "c": _c,
+    "`value=False`": _without_value,
+    "litert in int8": _int8,
 }

@@ -53,13 +53,17 @@ _BUILDERS = {
 NAMES = list(_BUILDERS)
 
 
-def build(name):
-    keras.utils.set_random_seed(0)
-    model = _BUILDERS[name]()
+def shaken(model):
     model.initialize()
     rng = np.random.default_rng(0)
     for weight in model.trainable_weights:
         weight.assign_add(rng.normal(size=weight.shape) / np.prod(weight.shape[:-1]) ** 0.5)
+    return model
+
+
+def build(name):
+    keras.utils.set_random_seed(0)
+    model = shaken(_BUILDERS[name]())
     for leaf in model.spaces.observation_layout.leaves:
         if leaf.space == VECTOR:
             normalizer = model.encoder.normalizers[leaf.name]

@@ -56,10 +56,18 @@ def best_of_any_number(run: Runner, arrays: Arrays, offered: Leaf, first_action:
     grouped[offered.name] = arrays[offered.name][row[:, None], source].reshape(-1, *offered.shape)
     grouped[MASK] = np.ones((rows * groups, slots), bool)
     outputs = run(grouped)
-    values, choices = (outputs[name].reshape(rows, groups) for name in ("value", "action"))
+    if groups > 1 and "value" not in outputs:
+        raise UsageError(
+            f"An export without a value ranks up to {slots} candidates, got {count}. Export it "
+            "again without value=False."
+        )
+    choices = outputs["action"].reshape(rows, groups)
+    values = outputs.get("value", choices).reshape(rows, groups)
     group = values.argmax(axis=1)
     action = source[row, group * slots + choices[row, group] - first_action] + first_action
-    best = {"action": action.astype(choices.dtype), "value": values[row, group]}
+    best = {"action": action.astype(choices.dtype)}
+    if "value" in outputs:
+        best["value"] = values[row, group]
     if "scores" in outputs:
         best["scores"] = np.where(mask, outputs["scores"].reshape(rows, -1)[:, :count], MASKED)
     return best

@@ -13,6 +13,7 @@ from tfrl.models.base import Tensors
 from tfrl.models.inputs import Arrays
 from tfrl.ops.distributions import MASKED
 from tfrl.serving.runtimes import Runner
+from tfrl.serving.tensors import common_rows
 
 _RELATIVE, _ABSOLUTE = 1e-4, 1e-5
 CHECKED_ROWS = 64
@@ -42,16 +43,29 @@ def converting(runtime: str) -> Iterator[None]:
         logging.disable(previous)
 
 
-def check_export(live: Callable[[Tensors], Tensors], batch: Arrays, run: Runner) -> None:
-    """Raises unless `run` gives the outputs of `live`, for `batch` and for its first row."""
+def live_outputs(live: Callable[[Tensors], Tensors], batch: Arrays) -> Arrays:
+    """What an export must give for `batch`."""
     # A GPU multiplies in TF32, which has three decimal digits.
     with tf.device("CPU:0"):
         outputs = live({name: tf.constant(array) for name, array in batch.items()})
-        expected = {name: tensor.numpy() for name, tensor in outputs.items()}
-        for name, values in expected.items():
-            if not np.isfinite(values).all():
-                raise UsageError(f"The model's {name} is not finite, so it was not exported.")
-        sizes = (1, len(expected["value"]))
+    expected = {name: tensor.numpy() for name, tensor in outputs.items()}
+    for name, values in expected.items():
+        if not np.isfinite(values).all():
+            raise UsageError(f"The model's {name} is not finite, so it was not exported.")
+    return expected
+
+
+def tolerances(expected: np.ndarray) -> tuple[float, float]:
+    """The relative and the absolute error that rounding may cause in these floats."""
+    # An output near zero carries the rounding error of the large terms that cancel in it.
+    largest = np.abs(expected, dtype=float).max(where=expected > np.float64(MASKED / 2), initial=1)
+    return max(_RELATIVE, float(np.finfo(expected.dtype).eps)), _ABSOLUTE * float(largest)
+
+
+def check_export(live: Callable[[Tensors], Tensors], batch: Arrays, run: Runner) -> None:
+    """Raises unless `run` gives the outputs of `live`, for `batch` and for its first row."""
+    expected, sizes = live_outputs(live, batch), (1, common_rows(batch))
+    with tf.device("CPU:0"):
         results = {n: run({name: array[:n] for name, array in batch.items()}) for n in sizes}
     for name, values in expected.items():
         for rows, got in results.items():
@@ -70,10 +84,7 @@ def _difference(name: str, got: np.ndarray, whole: np.ndarray, rows: int) -> str
         # Rounding may break a near tie between two choices the other way.
         wrong = int((got != expected).reshape(rows, -1).any(axis=1).sum())
         return f"in {wrong} of {rows} rows" if wrong > 1 else None
-    # An output near zero carries the rounding error of the large terms that cancel in it.
-    largest = np.abs(whole, dtype=float).max(where=whole > np.float64(MASKED / 2), initial=1.0)
-    relative = max(_RELATIVE, float(np.finfo(expected.dtype).eps))
-    close = np.isclose(got, expected, rtol=relative, atol=_ABSOLUTE * largest)
+    close = np.isclose(got, expected, *tolerances(whole))
     if (~close).reshape(rows, -1).any(axis=1).sum() <= (name in _FOLLOW_THE_CHOICE):
         return None
     return f"by up to {np.abs(got - expected).max():.3g}"

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tfrl.configs.limits import cost_limits_of
 from tfrl.errors import UsageError
 from tfrl.models.base import Model
 from tfrl.models.parametric import ParametricQModel
@@ -12,6 +13,7 @@ from tfrl.serving.names import action_names
 from tfrl.serving.signature import Signature
 from tfrl.serving.tf_runtime import function_specs
 from tfrl.spaces.features import candidates_leaf
+from tfrl.training.cost_report import cost_report, limits_warning
 from tfrl.training.seen import seen_by
 
 
@@ -30,19 +32,32 @@ def model_and_origin(agent: Any) -> tuple[Model, dict[str, Any] | None]:
 def describe_policy(signature: Signature, *, samples_by_default: bool) -> Manifest:
     """The features, in order and with their ranges, the actions, how it samples, and the spaces."""
     model, epsilon = signature.model, signature.epsilon
-    spaces, seen = model.spaces, seen_by(model)
+    spaces, seen = signature.spaces, seen_by(model)
+    inputs = spaces.observation_layout.names
     if epsilon is None and isinstance(model, QModel):
         epsilon = float(str(model.epsilon.numpy()))  # 0.05, not its float32 neighbour in full.
     return {
         **describe_spaces(spaces),
-        "kept_bounds": seen.kept_bounds(),
-        "ranges": seen.ranges.to_dict(),
+        "kept_bounds": [name for name in seen.kept_bounds() if name in inputs],
+        "ranges": seen.ranges.to_dict(inputs),
         "action_names": action_names(spaces),
         "samples_by_default": samples_by_default,
         "epsilon": epsilon,
         "noise": {"uniform": signature.noise.uniform, "normal": signature.noise.normal},
+        "has_value": signature.has_value,
         "state_size": model.state_size,
         "ranks_candidates": isinstance(model, ParametricQModel) and bool(candidates_leaf(spaces)),
+    }
+
+
+def describe_limits(agent: Any) -> Manifest:
+    """An agent's `cost_limits`, and how its weights stood to them when its run evaluated them."""
+    report = cost_report(agent)
+    return {
+        "cost_limits": dict(cost_limits_of(agent)),
+        "costs": report and dict(report.means),
+        "within_limits": report and report.is_within,
+        "limits_warning": limits_warning(agent),
     }
 
 

@@ -11,7 +11,7 @@ from tfrl.models.inputs import Arrays
 from tfrl.programs.tracing import with_values
 from tfrl.serving import litert
 from tfrl.serving.check import check_export, converting
-from tfrl.serving.describe import describe_policy, model_and_origin
+from tfrl.serving.describe import describe_limits, describe_policy, model_and_origin
 from tfrl.serving.manifest import new_manifest
 from tfrl.serving.runtimes import Runner, load_litert
 from tfrl.serving.signature import Signature, in_float32, trace
@@ -32,7 +32,7 @@ class FrozenModel:
         )
         self._weights = [weight.numpy() for weight in model.weights]
         policy = describe_policy(self._signature, samples_by_default=False)
-        self.manifest = new_manifest("policy", "agent", 1, origin) | policy
+        self.manifest = new_manifest("policy", "agent", 1, origin) | policy | describe_limits(agent)
 
     def best(self, arrays: Arrays) -> Arrays:
         return self._best(arrays)

@@ -28,8 +28,8 @@ _OUTER_SPACE = r"^[\pZ\t-\r\x1c-\x1f\x85]+|[\pZ\t-\r\x1c-\x1f\x85]+$"
 
 def trace_signatures(signature: Signature, functions: Mapping[str, Function]) -> dict[str, Any]:
     """The traced `functions`, changed and added to as the model's log and its kind call for."""
-    model, specs = signature.model, signature.specs()
-    matrices, action_names = names.feature_matrices(model.spaces), names.action_names(model.spaces)
+    model, spaces, specs = signature.model, signature.spaces, signature.specs()
+    matrices, action_names = names.feature_matrices(spaces), names.action_names(spaces)
 
     @functools.cache
     def traced(function: Function) -> Any:

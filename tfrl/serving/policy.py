@@ -34,6 +34,8 @@ class Policy:
         spaces: The observation and action spaces, or `None` without a manifest.
         action_names: The log's name for each action, where they are not simply numbered.
         state_size: The length of a recurrent policy's state, or 0.
+        has_value: Whether it gives a value. Otherwise `step` and `action_value` give `None`.
+        cost_limits: Those that it was trained to keep.
         ranges: Each feature's range in training, or `None` if the export does not know them.
 
     Examples:
@@ -49,6 +51,8 @@ class Policy:
         self.spaces: Spaces | None = getattr(interface, "spaces", None)
         self.action_names = names.action_names(self.spaces) if self.spaces else None
         self.state_size = interface.state_size
+        self.has_value: bool = (manifest or {}).get("has_value", True)
+        self.cost_limits: dict[str, float] = (manifest or {}).get("cost_limits", {})
         self._quick, self._full = quick, full
         self._noise = NoiseSpec(**manifest["noise"]) if manifest else NoiseSpec()
         self._offered = getattr(interface, "offered", None)
@@ -116,7 +120,9 @@ class Policy:
             )
         arrays, is_single = read_request(self.interface, obs, None, None, action_mask, None)
         outputs, row = self._run(self._quick, arrays, deterministic), 0 if is_single else ...
-        return self.interface.action(outputs, row), outputs["value"][row]
+        return self.interface.action(outputs, row), outputs["value"][
+            row
+        ] if self.has_value else None
 
     def step(
         self,
@@ -145,11 +151,12 @@ class Policy:
             self.interface, obs, state, episode_start, action_mask, candidates
         )
         outputs, row = self._run(self._quick, arrays, deterministic), 0 if is_single else ...
-        value = outputs["value"]
+        if (log_prob := outputs.get("log_prob")) is None:
+            log_prob = np.zeros(len(next(iter(arrays.values()))), np.float32)
         return PolicyStep(
             self.interface.action(outputs, row),
-            value[row],
-            (outputs["log_prob"] if "log_prob" in outputs else np.zeros_like(value))[row],
+            outputs["value"][row] if self.has_value else None,
+            log_prob[row],
             outputs["next_state"][row] if self.state_size else None,
         )
 
@@ -247,10 +254,9 @@ def _from_explore(explore: Runner, manifest: Manifest) -> Runners:
     def best(arrays: Arrays) -> Arrays:
         rows = len(next(iter(arrays.values())))
         noise = {name: np.full((rows, n), 0.5, np.float32) for name, n in manifest["noise"].items()}
-        return {
-            name.removeprefix(names.BEST): array
-            for name, array in explore(arrays | noise).items()
-            if name.startswith(names.BEST) or name in ("value", "next_state", "scores")
-        }
+        outputs = explore(arrays | noise)
+        kept = [name for name in ("value", "next_state", "scores") if name in outputs]
+        kept += [name for name in outputs if name.startswith(names.BEST)]
+        return {name.removeprefix(names.BEST): outputs[name] for name in kept}
 
     return Runners(best, explore)

@@ -3,14 +3,16 @@
 import contextlib
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
 from tfrl.errors import StorageError
+from tfrl.models.base import Tensors
 from tfrl.models.sublayers import lookup_tables
+from tfrl.programs.tracing import dependencies, with_values
 from tfrl.serving.check import CHECKED_ROWS, check_export
 from tfrl.serving.describe import describe_function
 from tfrl.serving.log_signatures import trace_signatures
@@ -22,11 +24,12 @@ from tfrl.serving.tf_runtime import function_program, is_pattern
 
 def write(signature: Signature, manifest: Manifest, path: Path) -> None:
     """Saves the policy into the folder `path`, loads it back and checks it."""
-    explore = require_portable(trace(signature.explore, signature.specs(noise=True)))
-    functions = {DEFAULT: signature.best, SAMPLE: signature.with_own_noise(signature.draw)}
+    best, draw, with_details = _stored_functions(signature)
+    explore = require_portable(trace(with_details, signature.specs(noise=True)))
+    functions = {DEFAULT: best, SAMPLE: signature.with_own_noise(draw)}
     if manifest["samples_by_default"]:
-        sample = signature.with_own_noise(signature.explore)
-        functions = {DEFAULT: sample, SAMPLE: sample, DETERMINISTIC: signature.best}
+        sample = signature.with_own_noise(with_details)
+        functions = {DEFAULT: sample, SAMPLE: sample, DETERMINISTIC: best}
     signatures = trace_signatures(signature, functions)
     # Tracking the variables alone leaves Keras, the optimiser and the user's classes behind.
     module = tf.Module()
@@ -41,6 +44,30 @@ def write(signature: Signature, manifest: Manifest, path: Path) -> None:
         check_export(signature.best, example, function_program(default).run)
     described = {name: describe_function(traced) for name, traced in signatures.items()}
     write_saved_model_manifest(path, manifest | {"signatures": described})
+
+
+def _stored_functions(signature: Signature) -> list[Callable[[Tensors], Tensors]]:
+    """`best`, `draw` and `explore`. Without a value, they hold none of the critic's weights.
+
+    A SavedModel stores whatever its functions read, whether or not an output depends on it.
+    """
+    functions = [signature.best, signature.draw, signature.explore]
+    if signature.has_value:
+        return functions  # type: ignore[return-value]
+    example, weights = signature.example(1, noise=True), signature.model.weights
+    needed, _, _ = dependencies(
+        lambda: signature.explore({name: tf.constant(x) for name, x in example.items()}), weights
+    )
+    unused = [weight for weight in weights if not any(weight is other for other in needed)]
+
+    def without_unused(function: Any) -> Callable[[Tensors], Tensors]:
+        def call(inputs: Tensors) -> Tensors:
+            with with_values(unused, [tf.zeros(weight.shape) for weight in unused]):
+                return function(inputs)  # type: ignore[no-any-return]
+
+        return call
+
+    return [without_unused(function) for function in functions]
 
 
 def save_and_reload(module: Any, signatures: Mapping[str, Any], path: Path) -> Any:

@@ -11,9 +11,7 @@ import tensorflow as tf
 
 from tfrl.errors import UsageError
 from tfrl.models.base import Model, Tensors
-from tfrl.models.encoder import observed_mask
 from tfrl.models.inputs import APPLIED_LOG_PROB, POLICY_SCALE, Arrays, NoiseSpec
-from tfrl.models.pointer import without_padding
 from tfrl.models.q import QModel, epsilon_greedy
 from tfrl.models.sublayers import sublayers
 from tfrl.ops.distributions import apply_mask, argmax
@@ -36,6 +34,11 @@ class Signature:
         epsilon: Sampling takes the best action, or with this chance any allowed one. Without it,
             sampling is the model's own.
         masked: Whether there is a mask input. By default, if the model was trained with masks.
+        value: Whether the outputs include the critic's `value`. By default, unless the critic reads
+            parts of the observation that the policy does not.
+
+    Attributes:
+        spaces: The model's, without what only critics see.
     """
 
     def __init__(
@@ -45,14 +48,20 @@ class Signature:
         unsupported: Collection[str] = (),
         epsilon: float | None = None,
         masked: bool | None = None,
+        value: bool | None = None,
     ) -> None:
-        spaces = model.spaces
+        self.spaces = spaces = model.spaces.for_acting()
+        if value and model.spaces.critic_only:
+            raise UsageError(
+                f"This policy's critic reads {', '.join(model.spaces.critic_only)}, which an "
+                "export does not take, so it can give no value. Leave out value."
+            )
+        self.has_value = not model.spaces.critic_only if value is None else bool(value)
         self.model, self.epsilon = model, check_epsilon(epsilon, spaces)
         self.noise = model.noise if epsilon is None else NoiseSpec(uniform=spaces.mask_size + 1)
         self._unsupported = unsupported
         self._masked = (masked or spaces.masked) and not spaces.mask_in_observation
-        example = model.example_inputs(1, masked=self._masked, sample=False)
-        self._model_dtypes = {name: array.dtype for name, array in example.items()}
+        self._model_dtypes = {name: array.dtype for name, array in self._served_example(1).items()}
 
     def specs(self, *, noise: bool = False) -> dict[str, tf.TensorSpec]:
         """The inputs, of any batch size. Those of `draw` and `explore` include the `noise`."""
@@ -63,9 +72,8 @@ class Signature:
 
     def example(self, batch: int, *, noise: bool = False) -> Arrays:
         """Plausible inputs of the export."""
-        inputs = self.model.example_inputs(batch, masked=self._masked, sample=False)
-        fitted = fitted_inputs(self.model.spaces)
-        for leaf in self.model.spaces.observation_layout.leaves:
+        inputs, fitted = self._served_example(batch), fitted_inputs(self.spaces)
+        for leaf in self.spaces.observation_layout.leaves:
             values = inputs[leaf.name]
             if leaf.name in fitted:
                 values = _raw_features(fitted[leaf.name], values)
@@ -77,8 +85,8 @@ class Signature:
         return {_EXPORTED_NAMES.get(name, name): array for name, array in inputs.items()}
 
     def best(self, inputs: Tensors, *, with_log_prob: bool = False) -> Tensors:
-        """The deterministic action's leaves, `value`, and `next_state` if there is a memory."""
-        served = self.model.serve(self._model_inputs(inputs), deterministic=True)
+        """The deterministic action's leaves, any `value`, and `next_state` if there is a memory."""
+        served = self.model.serve(self._model_inputs(inputs), True, self.has_value)
         return self._outputs(served, with_log_prob)
 
     def draw(self, inputs: Tensors) -> Tensors:
@@ -88,32 +96,40 @@ class Signature:
         if self.noise.uniform:
             noise["uniform"] = tf.maximum(inputs["uniform"], 1e-10)
         if self.epsilon is None:
-            return self._outputs(self.model.serve(named | noise, deterministic=False), True)
-        served = self.model.serve(named, deterministic=True)
+            return self._outputs(self.model.serve(named | noise, False, self.has_value), True)
+        served = self.model.serve(named, True, self.has_value)
         is_best = tf.one_hot(served[POLICY_SCALE + "action"], self.model.spaces.mask_size)
-        context = {**noise, MASK: self._mask(named)}
+        context = {**noise, MASK: self.model._split_inputs(named)[1].get(MASK)}
         choice = epsilon_greedy(is_best, context, self.epsilon, deterministic=False)
         drawn = {"action": choice.action[0] + self._first_action, APPLIED_LOG_PROB: choice.log_prob}
+        if self.model.state_size:
+            drawn["state"] = self.model.with_action(served["state"], choice.action[0])
         return self._outputs(served | drawn, True)
 
     def explore(self, inputs: Tensors) -> Tensors:
         """All of `draw`, and the deterministic action's leaves as `best_action...`.
 
-        One choice among n adds its `propensity [B]`, and `scores` and `probabilities`, `[B, n]`.
+        A memory that holds the action has a `best_next_state` too. One choice among n adds its
+        `propensity [B]`, and `scores` and `probabilities`, `[B, n]`.
         """
         spaces = self.model.spaces
         outputs, best = self.draw(inputs), self.best(inputs)
-        outputs |= {BEST + name: best[name] for name in spaces.action_layout.names}
+        names = [*spaces.action_layout.names, *["next_state"] * self.model.remembers_action]
+        outputs |= {BEST + name: best[name] for name in names}
         if not spaces.is_discrete:
             return outputs
-        named = self._model_inputs(inputs)
-        mask = self._mask(named)
-        scores, probabilities = score_actions(self.model, named, mask)
+        observation, context = self.model._split_inputs(self._model_inputs(inputs))
+        mask = context.get(MASK)
+        scores, probabilities = _score_actions(self.model, observation, mask, context.get("state"))
         if self.epsilon is not None:
             index = tf.cast(best["action"], tf.int32) - self._first_action
             probabilities = greedy_mixture(index, spaces.mask_size, mask, self.epsilon)
         outputs["propensity"] = tf.exp(outputs["log_prob"])
         return outputs | {"scores": scores, "probabilities": probabilities}
+
+    def default(self, samples: bool) -> Callable[[Tensors], Tensors]:
+        """The one function of a format that has no others, and takes any noise as inputs."""
+        return self.explore if samples else self.best
 
     def with_own_noise(self, function: Callable[[Tensors], Tensors]) -> Callable[..., Tensors]:
         """`draw` or `explore` as a function that makes its own random numbers."""
@@ -141,18 +157,19 @@ class Signature:
             for name, dtype in self._model_dtypes.items()
         }
 
-    def _mask(self, named: Tensors) -> tf.Tensor | None:
+    def _served_example(self, batch: int) -> Arrays:
+        inputs = self.model.example_inputs(batch, masked=self._masked, sample=False)
         spaces = self.model.spaces
-        mask = observed_mask(spaces, named) if spaces.mask_in_observation else named.get("allowed")
-        layout = spaces.observation_layout
-        return without_padding(spaces, layout.unflatten([named[x] for x in layout.names]), mask)
+        hidden = [leaf.name for leaf in spaces.observation_layout.leaves if spaces.hides(leaf.path)]
+        return {name: array for name, array in inputs.items() if name not in hidden}
 
     def _outputs(self, served: Tensors, with_log_prob: bool) -> Tensors:
         outputs = {
             leaf.name: tf.cast(served[leaf.name], self._dtype(leaf))
             for leaf in self.model.spaces.action_layout.leaves
         }
-        outputs["value"] = served["value"]
+        if self.has_value:
+            outputs["value"] = served["value"]
         if with_log_prob:
             outputs["log_prob"] = served[APPLIED_LOG_PROB]
         if self.model.state_size:
@@ -178,19 +195,19 @@ def check_epsilon(epsilon: Any, spaces: Spaces) -> float | None:
     return float(epsilon)
 
 
-def score_actions(model: Model, inputs: Tensors, mask: tf.Tensor | None) -> tuple[Any, Any]:
-    """Scores and the model's own probabilities, both `[B, n]`, from the inputs of `serve`.
+def _score_actions(
+    model: Model, observation: Any, mask: tf.Tensor | None, state: tf.Tensor | None
+) -> tuple[Any, Any]:
+    """Scores and the model's own probabilities, both `[B, n]`.
 
     A score is Q in reward units for a Q-model, and the log-probability for any other policy.
     """
-    layout = model.spaces.observation_layout
-    observation = layout.unflatten([inputs[name] for name in layout.names])
     if isinstance(model, QModel):
-        q, _ = model.q_and_state(observation, inputs.get("state"))
+        q, _ = model.q_and_state(observation, state)
         best, epsilon = argmax(apply_mask(q, mask)), tf.convert_to_tensor(model.epsilon)
         probabilities = greedy_mixture(best, model.num_actions, mask, epsilon)
         return apply_mask(q * model.value_scale, mask), probabilities
-    policy, _, _ = model.policy_and_critic(observation, mask, inputs.get("state"))
+    policy, _, _ = model.policy_and_critic(observation, mask, state)
     return policy.parts[0].log_probs, policy.parts[0].probs
 
 
