@@ -51,7 +51,8 @@ def test_a_short_episode_waits_for_a_long_one_that_began_before_it():
 
 
 @pytest.mark.parametrize(
-    ("meaning", "reward", "count"), [("zero", -1, 2), ("unknown", 1, 1), (None, 1, 2), (None, -1, 1)]
+    ("meaning", "reward", "count"),
+    [("zero", -1, 2), ("unknown", 1, 1), (None, 1, 2), (None, -1, 1)],
 )
 def test_a_reward_that_never_comes_means_what_it_does_in_the_log(meaning, reward, count):
     episodes = trial(meaning)

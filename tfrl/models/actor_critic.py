@@ -12,6 +12,7 @@ from tfrl.models.base import Decision, Model, Tensors
 from tfrl.models.dense import head
 from tfrl.models.encoder import ObservationEncoder
 from tfrl.models.heads import Policy, PolicyHead
+from tfrl.models.history import Role
 from tfrl.models.inputs import APPLIED_LOG_PROB, NoiseSpec
 from tfrl.models.pointer import action_head, without_padding
 from tfrl.models.recurrence import make_cell, remember, state_size_of, states_before
@@ -66,7 +67,7 @@ class ActorCriticModel(Model):
 
         This is always inference mode: dropout would move probability ratios away from 1.
         """
-        observation, memory = self.recall(observation, state)
+        observation, memory = self.recall(observation, state, Role.POLICY)
         outputs = self(observation, training=False, **memory, **sequence)
         if not isinstance(outputs, tuple | list) or len(outputs) != 2 + len(memory):
             expected = "(logits, value, state)" if memory else "(logits, value)"

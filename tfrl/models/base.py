@@ -13,7 +13,7 @@ from tfrl.errors import UsageError
 from tfrl.models.copying import first_line
 from tfrl.models.encoder import ObservationEncoder, observed_mask
 from tfrl.models.heads import to_environment
-from tfrl.models.history import History
+from tfrl.models.history import History, Role
 from tfrl.models.inputs import (
     APPLIED_LOG_PROB,
     POLICY_SCALE,
@@ -170,16 +170,18 @@ class Model(keras.Model):
             return state
         return tf.concat([state[:, : -self.encoded_action_size], self.encode_action(action)], -1)
 
-    def recall(self, observation: Any, state: tf.Tensor | None = None) -> tuple[Any, Tensors]:
+    def recall(
+        self, observation: Any, state: tf.Tensor | None = None, role: Role | None = None
+    ) -> tuple[Any, Tensors]:
         """Raw observations or a `History` as raw observations, and any `state=` to go with them."""
         if isinstance(observation, History):
-            after = self.states_after(observation.steps)
+            after = self.states_after(observation.steps, role)
             observation, state = observation.observation, observation.states(after)
         if self.state_size and state is None:
             state = tf.zeros([batch_size_of(leaves_of(observation)[0]), self.state_size])
         return observation, {"state": state} if self.state_size else {}
 
-    def states_after(self, steps: Batch) -> tf.Tensor:
+    def states_after(self, steps: Batch, role: Role | None = None) -> tf.Tensor:
         """The memory `[T, N, S]` after each step, before any reset. It starts from `state[0]`."""
         keep = tf.cast(steps.continues, tf.float32)
 

@@ -12,11 +12,13 @@ from tfrl.errors import UsageError
 from tfrl.models.action_parts import box_size
 from tfrl.models.base import Decision, Model, Tensors
 from tfrl.models.dense import head
+from tfrl.models.history import Role
 from tfrl.models.inputs import NoiseSpec, observation_inputs
 from tfrl.models.memories import Memories
 from tfrl.models.squashed import SquashedPolicy
 from tfrl.models.torsos import Torso, UserTorso, user_torsos
 from tfrl.spaces.actions import require_bounds, to_policy_scale
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import leaves_of
 
@@ -78,7 +80,7 @@ class ContinuousModel(Model):
         state: tf.Tensor | None = None,
     ) -> tf.Tensor:
         """Every critic's value `[critics, B]` for raw observations and encoded actions."""
-        observation, memory = self.recall(observation, state)
+        observation, memory = self.recall(observation, state, Role.CRITIC)
         if training:
             self.passes.note(lambda: self.q_values(observation, action, True, **memory), True)
         return tf.stack(self.each_q(observation, action, training, **memory))
@@ -91,7 +93,7 @@ class ContinuousModel(Model):
         state: tf.Tensor | None = None,
     ) -> list[tf.Tensor]:
         """`q_values` as a list. The gradient of one then runs through no other critic."""
-        observation, memory = self.recall(observation, state)
+        observation, memory = self.recall(observation, state, Role.CRITIC)
         values = self.critics(self.encoder(observation), action, training, **memory)
         return [tf.reshape(tf.cast(value, tf.float32), [-1]) for value in values]
 
@@ -138,7 +140,7 @@ class ContinuousModel(Model):
 
     def _policy_outputs(self, observation: Any, state: tf.Tensor | None) -> tuple[Any, Any, Any]:
         """The mean, any log deviation and any next state."""
-        observation, memory = self.recall(observation, state)
+        observation, memory = self.recall(observation, state, Role.POLICY)
         outputs = self(observation, training=False, **memory)
         outputs = list(outputs) if isinstance(outputs, tuple | list) else [outputs]
         state = outputs.pop() if memory else None
@@ -192,22 +194,15 @@ class ContinuousNetwork(ContinuousModel):
             self._set_memory(self.memories.size, previous_action)
         self._adopt_torsos(torso, layers)
 
-    @property
-    def takes_sequences(self) -> bool:
-        return type(self) is ContinuousNetwork
+    def states_after(self, steps: Batch, role: Role | None = None) -> tf.Tensor:
+        return self.memories.states_after(self, steps, role)
 
-    def call(
-        self,
-        observation: Any,
-        training: bool = False,
-        state: tf.Tensor | None = None,
-        keep: tf.Tensor | None = None,
-    ) -> Any:
+    def call(self, observation: Any, training: bool = False, state: tf.Tensor | None = None) -> Any:
         remembered, after = None, []
         if self.state_size:
             state = self.recall(observation, state)[1]["state"]
             remembered, *after = self.memories(
-                observation, state, training=training, keep=keep, running=self._running_cells
+                observation, state, training=training, running=self._running_cells
             )
         features = self.torso(observation, extra=remembered, training=training)
         heads = [self.mean] if self.log_std is None else [self.mean, self.log_std]

@@ -6,9 +6,11 @@ import keras
 import tensorflow as tf
 
 from tfrl.models.actor_critic import ActorCriticModel
+from tfrl.models.history import Role
 from tfrl.models.memories import Memories
 from tfrl.models.pointer import action_head
 from tfrl.models.torsos import Torso, UserTorso, user_torsos
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 
 
@@ -47,22 +49,17 @@ class DiscreteCriticsNetwork(ActorCriticModel):
             self._set_memory(self.memories.size, previous_action)
         self._adopt_torsos(torso, layers)
 
-    @property
-    def takes_sequences(self) -> bool:
-        return type(self) is DiscreteCriticsNetwork
+    def states_after(self, steps: Batch, role: Role | None = None) -> tf.Tensor:
+        return self.memories.states_after(self, steps, role)
 
     def call(
-        self,
-        observation: Any,
-        training: bool = False,
-        state: tf.Tensor | None = None,
-        keep: tf.Tensor | None = None,
+        self, observation: Any, training: bool = False, state: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, ...]:
         remembered, after = None, []
         if self.state_size:
             state = self.recall(observation, state)[1]["state"]
             remembered, *after = self.memories(
-                observation, state, training=training, keep=keep, running=self._running_cells
+                observation, state, training=training, running=self._running_cells
             )
         features = self.torso(observation, extra=remembered, training=training, with_items=True)
         # Always in inference mode, so that a step of the policy moves no critic's statistics.
@@ -70,7 +67,7 @@ class DiscreteCriticsNetwork(ActorCriticModel):
         return self.logits(*features), lowest, *after
 
     def each_critic(self, observation: Any, training: bool = False) -> tf.Tensor:
-        observation, memory = self.recall(observation)
+        observation, memory = self.recall(observation, role=Role.CRITIC)
 
         def critics() -> tf.Tensor:
             return self._critics(self.encoder(observation), training, memory.get("state"))

@@ -1,6 +1,7 @@
 """Observations with the steps that led to them, from which a model renews its memory."""
 
 import dataclasses
+import enum
 from typing import Any
 
 import tensorflow as tf
@@ -8,6 +9,13 @@ import tensorflow as tf
 from tfrl.ops.control import merge_leading
 from tfrl.spaces.batch import Batch
 from tfrl.spaces.layout import map_structure
+
+
+class Role(enum.IntEnum):
+    """Who will read a memory. A model with one for each need not renew the other."""
+
+    POLICY = 0
+    CRITIC = 1
 
 
 @dataclasses.dataclass(frozen=True)

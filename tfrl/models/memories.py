@@ -6,9 +6,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfrl.models.base import Model
+from tfrl.models.history import Role
 from tfrl.models.recurrence import make_cell, remember, state_size_of
 from tfrl.models.torsos import Torso
+from tfrl.ops.control import merge_leading
+from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
+from tfrl.spaces.layout import map_structure
 
 
 class Memories(keras.layers.Layer):
@@ -34,19 +39,38 @@ class Memories(keras.layers.Layer):
         """Its layers build when they are first called."""
 
     def call(
-        self,
-        observation: Any,
-        state: tf.Tensor,
-        training: bool,
-        keep: tf.Tensor | None,
-        running: int | None,
+        self, observation: Any, state: tf.Tensor, training: bool, running: int | None
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The output `[B, H]` for the policy, and the next state. The rest is as for `remember`."""
+        """The output `[B, H]` for the policy, and the next state. `running` is `remember`'s."""
         features = [torso(observation, training=training) for torso in self.torsos]
-        outputs, state = remember(self.cells, features, state, keep, running)
+        outputs, state = remember(self.cells, features, state, running=running)
         return outputs[0], state
 
     def for_critics(self, observation: Any, state: tf.Tensor, training: bool) -> tf.Tensor:
         """The output `[B, H]` for the critics. It runs none of the policy's layers."""
-        features = self.torsos[1](observation, training=training)
-        return remember(self.cells[1:], [features], state[:, self.size // 2 :])[0][0]
+        return self._run(Role.CRITIC, observation, state, training, None)[0]
+
+    def states_after(self, model: Model, steps: Batch, role: Role | None) -> tf.Tensor:
+        """As `Model.states_after`. With a `role`, the other one's memory stays as stored."""
+        raw, action, state = map_structure(
+            merge_leading, (steps.observation, steps.action, steps.state)
+        )
+        observation, keep = model.encode(raw), tf.cast(steps.continues, tf.float32)
+        half = self.size // 2
+        parts = [
+            self._run(own, observation, state, False, keep)[1][:, :half]
+            if role in (own, None)
+            else state[:, own * half : (own + 1) * half]
+            for own in Role
+        ]
+        after = model.with_action(tf.concat([*parts, state[:, self.size :]], -1), action)
+        return tf.reshape(after, steps.state.shape)
+
+    def _run(
+        self, role: Role, observation: Any, state: tf.Tensor, training: bool, keep: tf.Tensor | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        half = self.size // 2
+        own = tf.concat([state[:, role * half : (role + 1) * half], state[:, self.size :]], -1)
+        features = self.torsos[role](observation, training=training)
+        (output,), after = remember([self.cells[role]], [features], own, keep)
+        return output, after
