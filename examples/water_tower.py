@@ -87,7 +87,7 @@ def main(folder=Path("runs/water_tower"), **options):
         print(f"The {name} pays {-result.mean:.1f}, with {hours:.2f} hours below the reserve.")
 
     # The plant has no sensor for the leak, and the export asks for none.
-    policy = tfrl.Policy(tfrl.export(agent, folder / "export", value=False))
+    policy = tfrl.Policy.load(tfrl.export(agent, folder / "export", value=False))
     sensed = {"level": [40.0], "clock": [0.0, 1.0], "tariff": [0.1], "running": 0}
     print(f"At midnight, with 40 cubic metres left: {policy.step(sensed).action}")
 
