@@ -1,4 +1,7 @@
+import json
 import shutil
+import warnings
+import zipfile
 
 import numpy as np
 import pytest
@@ -6,7 +9,6 @@ import tensorflow as tf
 from gymnasium import spaces as gym
 
 import tfrl
-from tfrl.serving.export import export_model
 
 SPACES = tfrl.Spaces(gym.Box(-np.inf, np.inf, (1,)), gym.Discrete(3))
 
@@ -27,7 +29,9 @@ def versions(tmp_path_factory):
     """Files by their version, whose action is that number less one. The last has a cost limit."""
     folder, files = tmp_path_factory.mktemp("versions"), {}
     for version, limits in ((1, {}), (2, {}), (3, {"heat": 1.0})):
-        origin = {"run": {}, "settings": {"cost_limits": limits}}
-        path = export_model(Always(version - 1), folder, format="litert", epsilon=0, origin=origin)
+        path = tfrl.export(Always(version - 1), folder, format="litert", epsilon=0)
+        with zipfile.ZipFile(path, "a") as archive, warnings.catch_warnings(action="ignore"):
+            manifest = json.loads(archive.read("manifest.json")) | {"cost_limits": limits}
+            archive.writestr("manifest.json", json.dumps(manifest))
         files[version] = shutil.copy(path, folder / f"{version}.tflite")
     return files

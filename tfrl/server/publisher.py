@@ -1,6 +1,7 @@
 """Exports a learning agent again and again, for the server to take up."""
 
 import contextlib
+import logging
 import time
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,15 @@ from typing import Any
 from tfrl.errors import TfrlError
 from tfrl.files import remove_unfinished
 from tfrl.models.q import QModel
+from tfrl.origins import origin_of, set_origin
 from tfrl.server.teacher import TEACHER
-from tfrl.serving.describe import model_and_origin
 from tfrl.serving.export import export_model
 from tfrl.serving.loading import load_export
 from tfrl.training.callbacks import Callback
 from tfrl.training.trainer import Trainer
+
+# At 1, LiteRT folds the probabilities into a constant for a batch of one.
+_MAX_EPSILON = 1 - 1e-6
 
 
 class Publisher(Callback):
@@ -48,20 +52,19 @@ class Publisher(Callback):
         is_warming_up = agent.steps <= getattr(agent.config, "learning_starts", 0)
         if not is_first and (is_taught or is_warming_up):
             return
-        model, origin = model_and_origin(agent)
-        origin = {
-            **(origin or {}),
-            "steps": agent.steps,
-            "policy": TEACHER if is_taught else "last",
-        }
-        epsilon = agent.epsilon(agent.steps)
-        is_greedy = model.spaces.is_discrete and (epsilon > 0 or isinstance(model, QModel))
-        export_model(
-            model,
-            self._file,
-            format="litert",
-            sample=True,
-            epsilon=epsilon if is_greedy else None,
-            origin=origin,
-        )
+        self._export(agent, TEACHER if is_taught else "last")
         self._steps, self._due = agent.steps, time.monotonic() + self._seconds
+
+    def _export(self, agent: Any, policy: str) -> None:
+        model, origin, logger = agent.model, origin_of(agent), logging.getLogger("tfrl")
+        with contextlib.ExitStack() as undo:
+            undo.callback(set_origin, agent, origin)
+            set_origin(agent, {**origin, "steps": agent.steps, "policy": policy})
+            # Any other model explores by sampling from its own policy.
+            if isinstance(model, QModel):
+                undo.callback(model.epsilon.assign, model.epsilon.numpy())
+                model.epsilon.assign(min(agent.epsilon(agent.steps), _MAX_EPSILON))
+            if self._steps is not None:  # The first export's warnings hold for all.
+                undo.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.ERROR)
+            export_model(agent, self._file, format="litert", sample=True)

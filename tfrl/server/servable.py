@@ -84,7 +84,7 @@ class Servable:
         self._header = {"version": self.version, "manifest": self.manifest}
         self.id = (self.manifest or {}).get("id", "")
         self.run = (self.manifest or {}).get("run") or {}
-        self.cost_limits = dict(self.run.get("settings", {}).get("cost_limits") or {})
+        self.cost_limits = (self.manifest or {}).get("cost_limits", {})
         self.teacher: ServedTeacher | None = None
         self._ranges: Ranges | None = None
         self.has_separate_rows = False
