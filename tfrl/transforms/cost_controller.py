@@ -9,7 +9,7 @@ from tfrl.state import State
 
 # The controller's unit of time is this share of the run.
 _PERIOD = 0.01
-_PROPORTIONAL, _INTEGRAL, _DERIVATIVE = 0.5, 0.15, 0.5
+_PROPORTIONAL, _INTEGRAL, _DERIVATIVE = 0.4, 0.15, 0.5
 # How much of those gains is left at the end of the run.
 _FINAL_GAIN = 0.3
 # The periods over which it averages the cost, the error's usual size and the error's slope.
@@ -65,10 +65,10 @@ class Units(ArrayState):
 class CostController(ArrayState):
     """A PID controller for each of K costs. Stooke et al. 2020, arXiv:2007.03964, algorithm 2.
 
-    The error `e` is the recent episodes' cost less a set point, divided by the usual size of that
-    difference. So neither the cost's unit nor its offset matters. The output is
-    `u = Kp e + Ki integral(e) + Kd de/dt`, and the multiplier `knee (exp(u) - 1)`, which reaches
-    small and large values equally soon.
+    The error is `e = asinh((cost - set point) / size)`, for the cost of recent episodes. The size
+    is the usual one of that difference, so neither the cost's unit nor an offset matters. The
+    output is `u = Kp e + Ki integral(e) + Kd max(de/dt, 0)`, and the multiplier is
+    `knee (exp(u) - 1)`, which reaches small and large values equally soon.
 
     Training episodes explore, and the policy that is shipped does not. The set point starts at
     the limit, and `correct` moves it until evaluations are within the limit.
@@ -118,11 +118,12 @@ class CostController(ArrayState):
         size = np.where(size > 0, size, self.usual)
         error = np.arcsinh(np.divide(excess, size, out=np.zeros_like(size), where=size > 0))
         self.trailing += (error - self.trailing) * elapsed / min(self.periods, _SLOPE_PERIODS)
-        slope = (error - self.trailing) / _SLOPE_PERIODS
+        slope = np.maximum(error - self.trailing, 0) / _SLOPE_PERIODS
 
         gain = 1 - (1 - _FINAL_GAIN) * min(progress, 1)
-        # However large the error, or the integral would wind up while the policy catches up.
-        step = gain * _INTEGRAL * np.clip(error, -1, 1) * elapsed
+        # Bounded, or the integral would wind up while the policy catches up. A large excess
+        # counts double, as it takes many cheap episodes to make up for it.
+        step = gain * _INTEGRAL * np.clip(error, -1, 2) * elapsed
         self.integral = np.clip(self.integral + step, 0, _MAX_OUTPUT)
         quick = _PROPORTIONAL * error + _DERIVATIVE * slope
         self.output = np.clip(self.integral + gain * quick, 0, _MAX_OUTPUT)
