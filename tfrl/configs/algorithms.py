@@ -172,7 +172,6 @@ class ContinuousControlConfig(CriticsConfig):
     learning_rate_schedule: str = by_size(
         AgentConfig, "learning_rate_schedule", "linear", "constant", "constant"
     )
-    n_step: int = by_size(OffPolicyConfig, "n_step", 3, 3, 1)
     tau: float = by_size(QLearningConfig, "tau", 0.02, 0.01, 0.005)
 
 
