@@ -1,20 +1,69 @@
 import signal
 import threading
+import time
+import uuid
 
+import gymnasium
+import numpy as np
 import pytest
 
 import tfrl
 from tests.envs.toys import Counter, Doomed, Talkative, counted, play
 
 
-def test_workers_step_as_this_process_does():
+class Meeting(Counter):
+    """Its step ends only once `size` of them are in theirs."""
+
+    def __init__(self, folder, size):
+        super().__init__()
+        self.folder, self.size = folder, size
+
+    def step(self, action):
+        (self.folder / uuid.uuid4().hex).touch()
+        deadline = time.monotonic() + 120
+        while len(list(self.folder.iterdir())) < self.size:
+            assert time.monotonic() < deadline, "the others were not stepped meanwhile"
+            time.sleep(0.01)
+        return super().step(action)
+
+
+def test_simulators_that_wait_are_stepped_at_once_on_one_core(monkeypatch, tmp_path):
+    monkeypatch.setattr("tfrl.envs.subprocesses.usable_cores", lambda: 1)
+    with tfrl.make_env(lambda: Meeting(tmp_path, 3), num_envs=3, env_backend="async") as envs:
+        assert play(envs, 1) == [counted(1)] * 3
+
+
+class Clock(gymnasium.Env):
+    """Only the first of them starts with a value that needs float64."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return np.array([0.5 if seed else 2e9 + 1]), {}
+
+
+def test_workers_that_choose_different_precisions_fill_the_same_arrays():
+    with tfrl.make_env(Clock, num_envs=2, env_backend="async") as envs:
+        assert envs.arrays.observation[0].tolist() == [[2e9 + 1], [0.5]]
+
+
+@pytest.mark.parametrize("count", ["0", "many"])
+def test_a_wrong_number_of_workers_is_named(monkeypatch, count):
+    monkeypatch.setenv("TFRL_ENV_WORKERS", count)
+    with pytest.raises(tfrl.UsageError, match="TFRL_ENV_WORKERS must be"):
+        tfrl.make_env(Counter, env_backend="async")
+
+
+def test_workers_step_as_this_process_does(monkeypatch):
+    monkeypatch.setenv("TFRL_ENV_WORKERS", "2")
     local = tfrl.make_env("CartPole-v1", num_envs=3, seed=4)
     with tfrl.make_env("CartPole-v1", num_envs=3, seed=4, env_backend="async") as envs:
         assert play(envs, 25) == play(local, 25)
         envs.reset(9)
         local.reset(9)
         assert play(envs, 5) == play(local, 5)
-    assert [worker.returncode for worker in envs._workers] == [0] * len(envs._workers)
+    assert [worker.returncode for worker in envs._workers] == [0, 0]
 
 
 def test_workers_start_after_tensorflow_without_it_and_may_print():

@@ -27,18 +27,25 @@ from tfrl.machine import usable_cores
 from tfrl.spaces.description import Spaces
 
 _SECONDS_TO_EXIT, _SECONDS_TO_SAVE = 2, 60
+# Unless there are more cores. Each is a Python of its own, with some 40 MB.
+_MAX_WORKERS = 64
+WORKERS_VARIABLE = "TFRL_ENV_WORKERS"
 _REMEDY = "Use env_backend='sync'."
 
 
 class SubprocessEnvs(Envs):
-    """Shares `num_envs` environments among one worker for each core."""
+    """Gives each environment a process, however few cores there are, up to `_most_workers`.
+
+    So simulators that wait do so together. Threads would be lighter, but many simulators keep
+    global state.
+    """
 
     def __init__(self, factory: Factory, num_envs: int, seed: int, encode: Any = None) -> None:
         pickled = dumps_for_worker(factory, "The environment", _REMEDY)
         self._warnings = WarningInbox()
         self.num_envs = num_envs
         self._last_saved: dict[str, Any] = {}
-        shares = np.array_split(np.arange(num_envs), min(num_envs, usable_cores()))
+        shares = np.array_split(np.arange(num_envs), min(num_envs, _most_workers()))
         self._rows = [slice(int(share[0]), int(share[-1]) + 1) for share in shares]
         self._workers = [
             # Its own session keeps Ctrl-C away from a worker, so that the parent can still save.
@@ -55,11 +62,11 @@ class SubprocessEnvs(Envs):
         arguments = [
             (sys.path, pickled, r.stop - r.start, seed + r.start, encode) for r in self._rows
         ]
-        replies = self._ask("make", arguments)
-        described, self.wrapper_names, _ = replies[0]
+        described, self.wrapper_names = self._ask("make", arguments)[0]
         self.spaces = Spaces.from_dict(described)
         self.arrays = StepArrays(self.spaces, num_envs)
-        self._gather([results for *_, results in replies])
+        types = [leaf.dtype for leaf in self.arrays.observation]
+        self._gather(self._ask("observe_as", [(types,)] * len(self._workers)))
         self.fresh_seed = seed
 
     def record_info(self, keys: Sequence[str]) -> None:
@@ -68,8 +75,12 @@ class SubprocessEnvs(Envs):
 
     def step(self, action: Sequence[np.ndarray], active: np.ndarray | None = None) -> None:
         self.fresh_seed = None
+        # Bytes, because pickling small arrays takes longer than many a step.
+        leaves = [np.asarray(part) for part in action]
+        formats = [(leaf.dtype.str, leaf.shape[1:]) for leaf in leaves]
+        flags = None if active is None else active.tolist()
         arguments = [
-            ([part[rows] for part in action], None if active is None else active[rows])
+            ([leaf[rows].tobytes() for leaf in leaves], formats, flags and flags[rows])
             for rows in self._rows
         ]
         self._gather(self._ask("step", arguments))
@@ -113,9 +124,10 @@ class SubprocessEnvs(Envs):
         return next(filter(None, reasons), None)
 
     def _gather(self, replies: list[Any]) -> None:
-        for rows, (parts, infos) in zip(self._rows, replies, strict=True):
-            for target, part in zip(self.arrays.all(), parts, strict=True):
-                target[rows] = part
+        each_array = zip(*(parts for parts, _ in replies), strict=True)
+        for target, parts in zip(self.arrays.all(), each_array, strict=True):
+            target[...] = np.frombuffer(b"".join(parts), target.dtype).reshape(target.shape)
+        for rows, (_, infos) in zip(self._rows, replies, strict=True):
             for index, info in infos:
                 self._add_info(rows.start + index, info)
 
@@ -149,6 +161,13 @@ class SubprocessEnvs(Envs):
                     raise GameGivenError(message)
                 raise EnvError(f"An environment failed in its worker. {message}")
         return [reply for _, reply, _ in replies]
+
+
+def _most_workers() -> int:
+    given = os.environ.get(WORKERS_VARIABLE) or str(max(_MAX_WORKERS, usable_cores()))
+    if not given.isdecimal() or not int(given):
+        raise UsageError(f"{WORKERS_VARIABLE} must be a whole number of at least 1, got {given!r}.")
+    return int(given)
 
 
 def _kill(workers: list[Any]) -> None:

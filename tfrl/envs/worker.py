@@ -58,7 +58,12 @@ class _Worker:
         make = pickle.loads(factory)
         self.envs = InProcessEnvs([make() for _ in range(count)], seed, encode, make.constructor)
         check_wrappers(self.envs.envs[0], self.envs)
-        return self.envs.spaces.to_dict(), self.envs.wrapper_names, self._results()
+        return self.envs.spaces.to_dict(), self.envs.wrapper_names
+
+    def observe_as(self, types: list[Any]) -> Any:
+        """The parent's types for the observation. Its own first one may have suggested others."""
+        self._types = types * 2
+        return self._results()
 
     def reset(self, seed: int) -> Any:
         self.envs.fresh_seed = None
@@ -68,8 +73,12 @@ class _Worker:
     def record_info(self, keys: Any) -> None:
         self.envs.record_info(keys)
 
-    def step(self, *arguments: Any) -> Any:
-        self.envs.step(*arguments)
+    def step(self, action: list[bytes], formats: list[Any], active: list[bool] | None) -> Any:
+        import numpy as np
+
+        pairs = zip(action, formats, strict=True)
+        leaves = [np.frombuffer(raw, dtype).reshape(-1, *shape) for raw, (dtype, shape) in pairs]
+        self.envs.step(leaves, active)
         return self._results()
 
     def save(self, failed: bool) -> Any:
@@ -87,7 +96,10 @@ class _Worker:
         return serve_in_worker(self.envs, pickle.loads(queries))
 
     def _results(self) -> Any:
-        return self.envs.arrays.all(), self.envs.take_infos()
+        arrays = self.envs.arrays.all()
+        for index, dtype in enumerate(self._types):
+            arrays[index] = arrays[index].astype(dtype, copy=False)
+        return [array.tobytes() for array in arrays], self.envs.take_infos()
 
 
 def _live_as_long_as_the_parent() -> None:
