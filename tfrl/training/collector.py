@@ -1,7 +1,7 @@
 """Collectors make an agent's batches. `EnvCollector` does so by stepping environments."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,11 @@ class Collector:
 
     def collect(self) -> Any:
         raise NotImplementedError
+
+    def learn(self, update: Callable[[], None]) -> float:
+        """Calls `update` on the last batch. Returns the seconds of any collecting beside it."""
+        update()
+        return 0.0
 
     def fuses(self) -> bool:
         """Whether it collects and learns in one compiled call, through `train`."""
@@ -131,8 +136,8 @@ class EnvCollector(Collector):
         guess_statistics(agent, envs)
 
     def collect(self) -> Batch:
-        self.actor.sync(self._weights)
-        self._weights, steps = None, self._rollouts.steps
+        self._sync_actor()
+        steps = self._rollouts.steps
         batch, finished = self._rollouts.collect(self.actor, self._agent.epsilon(steps))
         self._add_episodes(steps, finished)
         self.environment_seconds = self._rollouts.environment_seconds
@@ -155,3 +160,7 @@ class EnvCollector(Collector):
         if reason:
             report_restart(reason)
             self._rollouts.restart(environment_seed(self._agent.seed, self._rollouts.steps))
+
+    def _sync_actor(self) -> None:
+        self.actor.sync(self._weights)
+        self._weights = None

@@ -1,6 +1,6 @@
 """Hindsight experience replay. Andrychowicz et al. 2017, arXiv:1707.01495."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,11 @@ class HindsightCollector(Collector):
         for env in range(self.num_envs):
             self._add(env, {k: part[batch.valid[:, env], env] for k, part in columns.items()})
         return batch.replace(extras=batch.extras | {HINDSIGHT: self._take_copies(columns)})
+
+    def learn(self, update: Callable[[], None]) -> float:
+        seconds = self._collector.learn(update)
+        self.environment_seconds = self._collector.environment_seconds
+        return seconds
 
     def follow_update(self) -> None:
         self._collector.follow_update()

@@ -23,6 +23,7 @@ from tfrl.training.hindsight import with_hindsight
 from tfrl.training.learner import Learner
 from tfrl.training.limit_watch import LimitWatch
 from tfrl.training.logbook import Logbook
+from tfrl.training.overlap import OverlappingCollector, overlaps
 
 LearnerT = TypeVar("LearnerT", bound=Learner)
 # Whether an evaluation's policy becomes the best one, given the best score so far, if any.
@@ -63,6 +64,7 @@ class Trainer(Generic[LearnerT]):
         time_spent: Those seconds by phase: "compiling" (with the first update), "environment",
             "acting", "updating", "evaluation" and "logging". A collector that does not tell the
             environment from acting has "collecting"; in the graph, those and updating are "fused".
+            With `overlap`, "updating" is only the part that outlasts collecting.
         activity: "updating" while the learner's state is not fit to save, "waiting" while it
             collects or evaluates, and otherwise `None`. It stays as it is if training fails.
 
@@ -236,13 +238,19 @@ class Trainer(Generic[LearnerT]):
 
     def _update(self) -> dict[str, float]:
         self.activity, before = "waiting", self.collector.environment_seconds
-        batch = self.collect()
-        self.activity = "updating"
+        batch, metrics = self.collect(), dict[str, float]()
+        self.activity, collecting = "updating", time.perf_counter() - self._clock
+
+        def update() -> None:
+            metrics.update(self.agent.train_on_batch(batch) | self.collector.metrics())
+            # The collector may still be at work on the next batch.
+            self.unsettled_metrics, self.activity = metrics, "waiting"
+
+        collecting += self.collector.learn(update)
+        self.activity, collected = None, self._clock + collecting
         if stepping := self.collector.environment_seconds - before:
             self._charge("environment", self._clock + stepping)
-        self._charge("acting" if stepping else "collecting")
-        metrics = self.agent.train_on_batch(batch) | self.collector.metrics()
-        self.activity = None
+        self._charge("acting" if stepping else "collecting", collected)
         self._charge("updating" if self._has_compiled else "compiling")
         return metrics
 
@@ -334,5 +342,6 @@ def _as_collector(agent: Any, env: Envs | Collector) -> Collector:
         return env
     if not isinstance(env, Envs):
         raise UsageError(f"Trainer takes tfrl.make_env(...), got {type(env).__name__}.")
-    kind: Any = GraphCollector if env.in_graph else EnvCollector
+    stepping = OverlappingCollector if overlaps(agent) else EnvCollector
+    kind: Any = GraphCollector if env.in_graph else stepping
     return kind(agent, env)  # type: ignore[no-any-return]
