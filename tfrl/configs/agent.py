@@ -157,8 +157,8 @@ class OffPolicyConfig(AgentConfig):
     """Algorithms that learn from a replay of transitions.
 
     Examples:
-        >>> OffPolicyConfig(train_every=8).derived()
-        {'gradient_steps': 8}
+        >>> OffPolicyConfig(train_every=8).derived()["gradient_steps"]
+        8
     """
 
     learns_from: ClassVar[tuple[str, ...]] = ("env", "log")
@@ -175,6 +175,11 @@ class OffPolicyConfig(AgentConfig):
     train_every: int = setting(20, "Steps between bursts of gradient steps.", minimum=1)
     gradient_steps: int | None = setting(
         None, "Gradient steps in a burst; none for as many as train_every.", minimum=1
+    )
+    overlap: bool | None = setting(
+        None,
+        "Collect the next steps during a burst, with the weights from before it; none does so "
+        "where train_every is at least 16.",
     )
     n_step: int = setting(1, "Rewards that a target sums before it bootstraps.", minimum=1)
     recurrent: str | None = override(JointLossConfig, "recurrent", None)
@@ -204,7 +209,9 @@ class OffPolicyConfig(AgentConfig):
     )
 
     def derived(self) -> dict[str, Any]:
-        return super().derived() | {"gradient_steps": self.train_every}
+        # A shorter burst gains less than it costs to hand it to another thread.
+        own = {"gradient_steps": self.train_every, "overlap": self.train_every >= 16}
+        return super().derived() | own
 
     def validate(self) -> None:
         if self.buffer_size < self.batch_size:

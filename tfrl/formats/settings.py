@@ -17,6 +17,7 @@ def upgrade_settings(description: dict[str, Any]) -> dict[str, Any]:
         _keep_average_unused(settings, description["settings"].get("like_keras_fit", False))
         if "batch_size" in settings and "buffer_size" in settings:
             settings.setdefault("max_scaled_return", None)
+            settings.setdefault("overlap", False)
         # Format 1 had no such switch, and learned from a log's rewards as they are.
         scale_rewards = description["settings"].get("scale_rewards", False)
         if "log" in description:
