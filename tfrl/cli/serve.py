@@ -165,7 +165,7 @@ def _learning_traffic(path: Path, stack: contextlib.ExitStack) -> "Traffic":
     waiting = OnlineConfig.from_dict(stored["online"] | _given(OnlineConfig.fields()))
     return Traffic(
         learner.export,
-        DecisionWriter(path / JOURNAL, waiting.missing_reward),
+        DecisionWriter(path / JOURNAL, waiting.missing_reward, has_one_run=True),
         waiting,
         seed=FLAGS.seed,
         trial_share=FLAGS.trial_share,

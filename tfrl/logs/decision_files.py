@@ -1,8 +1,8 @@
 """The folder that `tfrl serve --log` writes: JSON Lines of decisions, and of their rewards.
 
-A file of decisions belongs to one process and one version of the policy. Its first line holds
-that version's manifest. A reward is written into the folder that holds its decision, so each
-folder can be read alone. A line counts once it is whole. No pyarrow.
+A file of decisions belongs to one process and one version of the policy, or to all versions of a
+learning run. Its first line holds a manifest. A reward is written into the folder that holds its
+decision, so each folder can be read alone. A line counts once it is whole. No pyarrow.
 """
 
 import bisect
@@ -89,10 +89,13 @@ class DecisionWriter:
     Args:
         folder: It is made again whenever it has been moved away.
         missing_reward: "zero" or "unknown", for the reader; see `tfrl.logs.outcomes`.
+        has_one_run: The versions, which may be thousands, have the same spaces and share a file.
     """
 
-    def __init__(self, folder: Path, missing_reward: str | None = None) -> None:
-        self.folder = folder
+    def __init__(
+        self, folder: Path, missing_reward: str | None = None, *, has_one_run: bool = False
+    ) -> None:
+        self.folder, self._has_one_run = folder, has_one_run
         self._described = {FORMAT_KEY: FORMAT_VERSION, "missing_reward": missing_reward}
         # Decisions by their policy, and rewards by their folder.
         self._files: dict[Any, _File] = {}
@@ -104,7 +107,7 @@ class DecisionWriter:
     def write_decisions(self, header: Record, records: Sequence[Record]) -> list[str]:
         """Returns the records' new ids. `header` has the policy's `version` and `manifest`."""
         version = header["version"]
-        policy = version, header["manifest"]["id"]
+        policy = None if self._has_one_run else (version, header["manifest"]["id"])
         shared = as_json({"time": self._now(), "version": version})[1:-1]
         while True:
             if policy not in self._files:

@@ -19,7 +19,8 @@ class Batcher:
 
     def __init__(self, traffic: Traffic) -> None:
         self._traffic, self._last_client = traffic, None
-        self._waiting: dict[str, list[_Request]] = collections.defaultdict(list)
+        # By the signature and the first instance's fields, which decide how all are read.
+        self._waiting: dict[tuple[str, ...], list[_Request]] = collections.defaultdict(list)
 
     def should_join(self, client: Any, instances: list[Any]) -> bool:
         """Not while one connection has the server to itself, which would only lose time."""
@@ -30,13 +31,13 @@ class Batcher:
         loop = asyncio.get_running_loop()
         if not self._waiting:
             loop.call_soon(self._answer_all)
-        answer = loop.create_future()
-        self._waiting[signature_name].append((instances, answer))
+        answer, fields = loop.create_future(), instances[0] if type(instances[0]) is dict else ()
+        self._waiting[signature_name, *fields].append((instances, answer))
         return answer
 
     def _answer_all(self) -> None:
         while self._waiting:
-            signature_name, requests = self._waiting.popitem()
+            (signature_name, *_), requests = self._waiting.popitem()
             self._answer(signature_name, [x for x in requests if not x[1].cancelled()])
 
     def _answer(self, signature_name: str, requests: list[_Request]) -> None:

@@ -66,7 +66,7 @@ class Recorder:
         if self._with_state:
             columns[STATE] = given.arrays[STATE].tolist()
         if self._with_probabilities and "probabilities" in outputs:
-            columns["extras"] = [{"probs": row} for row in outputs["probabilities"].tolist()]
+            columns["probabilities"] = outputs["probabilities"].tolist()
         columns["episode"] = given.episodes
         return as_rows(columns)
 

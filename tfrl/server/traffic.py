@@ -1,8 +1,9 @@
 """Takes decisions and rewards to the versions, the log, the trial and the metrics."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from tfrl.errors import UsageError
 from tfrl.logs.decision_files import DecisionWriter, offsets_at
 from tfrl.logs.outcomes import Outcome, read_report
 from tfrl.models.inputs import Arrays
-from tfrl.online.journal import FileJournal
+from tfrl.online.journal import Entry, FileJournal
 from tfrl.server.metrics import Metrics
 from tfrl.server.payloads import require_known
 from tfrl.server.servable import Servable
@@ -117,9 +118,11 @@ class Traffic:
         """Syncs the log, restarts the learner, takes up a new version and judges the trial."""
         jobs = [self.log and self.log.sync, self._learner and self._learner.keep_running]
         for job in filter(None, [*jobs, self._watcher.refresh]):
-            await _beside_requests(job)
+            with _tried_again():
+                await asyncio.to_thread(job)
         if self.trials:
-            await _beside_requests(self._advance_trials())
+            with _tried_again():
+                await asyncio.to_thread(self._advance_trials())
 
     def close(self) -> None:
         if self.log:
@@ -151,7 +154,7 @@ class Traffic:
         in_use = [servable.path for servable in (newest, *self.trials.loaded)]
         return lambda: self._folder.write(state, in_use)
 
-    def _lines_since(self, time: float) -> Any:
+    def _lines_since(self, time: float) -> Iterator[Entry]:
         assert self.log
         journal = FileJournal(self.log.folder)
         journal.position = offsets_at(self.log.folder, time)
@@ -177,8 +180,9 @@ class Traffic:
             gauge("learner_steps", meaning, lambda: self._watcher.loaded[0].run["steps"])
 
 
-async def _beside_requests(job: Callable[[], None]) -> None:
+@contextlib.contextmanager
+def _tried_again() -> Iterator[None]:
     try:
-        await asyncio.to_thread(job)
+        yield
     except Exception:
         _logger.exception("A background job failed, and will be tried again.")
