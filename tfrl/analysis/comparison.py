@@ -3,12 +3,11 @@
 import dataclasses
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
-from tfrl.analysis.runs import Experiment, find_runs, group_seeds
+from tfrl.analysis.runs import Experiment, StoredRun, find_runs, group_seeds
 from tfrl.analysis.statistics import FEW_SEEDS, bootstrap_iqm
-from tfrl.files import PathLike
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,19 +49,8 @@ class Comparison:
         return "\n".join(lines)
 
 
-def compare(run_dirs: PathLike | Iterable[PathLike]) -> Comparison:
-    """The final scores of runs, with the seeds of each experiment joined as `tfrl plot` joins them.
-
-    Args:
-        run_dirs: Run directories, or folders that hold some, such as those of `train_seeds`.
-
-    Returns:
-        A table to print. Its `rows` go from the highest score to the lowest.
-
-    Examples:
-        >>> table = tfrl.compare(["runs/a"])
-    """
-    experiments = group_seeds(find_runs(run_dirs))
+def compare_runs(runs: Sequence[StoredRun]) -> Comparison:
+    experiments = group_seeds(runs)
     settings = [experiment.runs[0].settings for experiment in experiments]
     rows = [_row(experiment, settings) for experiment in experiments]
     return Comparison(sorted(rows, key=lambda row: (row.iqm is None, -(row.iqm or 0))))
@@ -94,3 +82,7 @@ def _cells(row: ComparisonRow) -> list[str]:
         "" if row.interval is None else "{:.6g} to {:.6g}".format(*row.interval),
         " ".join(f"{k}={json.dumps(v, separators=(',', ':'))}" for k, v in row.settings.items()),
     ]
+
+
+def compare(run_dirs: Any) -> Comparison:
+    return compare_runs(find_runs(run_dirs))

@@ -1,6 +1,5 @@
 """`evaluate` in a PettingZoo game."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,19 +8,14 @@ from tfrl.envs.state.parts import Game
 from tfrl.multiagent.evaluation import GameEvaluator, GameResult
 from tfrl.multiagent.games import Games
 from tfrl.multiagent.team import Team
-from tfrl.runs.build import load_opponent
-from tfrl.runs.directory import RunDirectory
-from tfrl.serving.policy import Policy
+from tfrl.review.arena import open_opponent
 
 
 def evaluate_in_game(
     who: Any, game: Any, opponent: Any, options: Mapping[str, Any], play: Mapping[str, Any]
 ) -> GameResult:
     """`options` go to `Games`, and `play` to `GameEvaluator`. `opponent` may name an export."""
-    is_path = isinstance(opponent, str | os.PathLike) and opponent != "random"
-    if is_path and os.path.exists(opponent) and not RunDirectory(opponent).holds_run():
-        opponent = Policy.load(opponent)
     spaces = who.lineup.roster.kinds[0] if isinstance(who, Team) else getattr(who, "spaces", None)
     count = 1 if isinstance(game, Game) else min(play["episodes"], MAX_EVALUATION_ENVS)
     with Games(game, count, play["seed"], encode=spaces and spaces.encode, **options) as games:
-        return GameEvaluator(who, games, opponent=load_opponent(opponent), **play)()
+        return GameEvaluator(who, games, opponent=open_opponent(opponent), **play)()

@@ -13,11 +13,12 @@ from tfrl.envs.make import evaluation_envs
 from tfrl.errors import GameGivenError, UsageError, import_extra
 from tfrl.files import PathLike
 from tfrl.multiagent.team import Team
+from tfrl.review.arena import open_player
 from tfrl.runs.build import load_learner
 from tfrl.runs.directory import RunDirectory
 from tfrl.runs.plan import Plan
 from tfrl.training.evaluation import EvaluationResult, Evaluator
-from tfrl.training.players import is_function, spaces_known_to
+from tfrl.training.players import may_hide_memory, spaces_known_to
 
 
 def load(
@@ -63,11 +64,13 @@ def evaluate(
     max_steps: int = MAX_EPISODE_STEPS,
     log: PathLike | None = None,
     opponent: Any = None,
+    cost_limits: Mapping[str, float] | None = None,
 ) -> EvaluationResult:
     """Plays whole episodes. The agent is unchanged.
 
     Args:
-        agent: An agent or its model. In a PettingZoo game it plays every agent.
+        agent: An agent or its model, a `Policy`, a function from an observation to an action, or
+            "random". In a PettingZoo game it plays every agent.
         env: As for `train`.
         episodes: How many to play.
         seed: Episode i is reset with `seed + i`.
@@ -79,10 +82,13 @@ def evaluate(
         log: A new .parquet, .jsonl or .csv file for every step, with its propensity.
         opponent: In a game: "random", a run, an agent, a `Policy` or `f(observation, mask)`.
             `agent` then takes each side in turn.
+        cost_limits: Keys of `info` to sum over each episode, with their limits. By default, the
+            agent's.
 
     Returns:
         Each episode's `returns`, `lengths` and `info`, with `mean`, `std` and `success_rate`.
-            Against an opponent, also `wins`, `draws` and `losses`.
+            Against an opponent, also `wins`, `draws` and `losses`. With limits, also `costs` and
+            `within_limits`.
 
     Examples:
         >>> result = tfrl.evaluate(tfrl.load("runs/a"), "CartPole-v1", episodes=3)
@@ -93,6 +99,7 @@ def evaluate(
         raise UsageError(
             f"episodes must be at least 1 and seed at least 0, got {episodes!r} and {seed!r}."
         )
+    agent = open_player(agent)
     options = {"env_backend": env_backend, "env_kwargs": env_kwargs, "wrappers": wrappers}
     play = {
         "episodes": episodes,
@@ -103,9 +110,11 @@ def evaluate(
     if not (isinstance(agent, Team) or opponent is not None or is_game(env, env_backend)):
         # Only calling the user's function shows whether it makes a game.
         with contextlib.suppress(GameGivenError):
-            return _evaluate_alone(agent, env, log, options, play)
+            return _evaluate_alone(agent, env, log, options, play | {"cost_limits": cost_limits})
     if log is not None:
         raise UsageError("A log holds one agent's episodes, and this is a game. Leave out log.")
+    if cost_limits:
+        raise UsageError("cost_limits is for one agent's episodes, and this is a game.")
     return evaluate_in_game(agent, env, opponent, options, play)
 
 
@@ -120,7 +129,7 @@ def _evaluate_alone(
         evaluator = functools.partial(LoggingEvaluator, path=log)
     with contextlib.ExitStack() as cleanup:
         # A function sees one episode after another, as it would in the user's own loop.
-        count, spaces = 1 if is_function(agent) else play["episodes"], spaces_known_to(agent)
+        count, spaces = 1 if may_hide_memory(agent) else play["episodes"], spaces_known_to(agent)
         encode = spaces and spaces.encode
         envs = evaluation_envs(cleanup, env, count, play["seed"], encode=encode, **options)
         return evaluator(agent, envs, **play)()  # type: ignore[no-any-return]

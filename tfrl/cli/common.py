@@ -1,5 +1,6 @@
 """Flags that name a stored policy, the user's own code, and an environment to run it in."""
 
+import os
 from typing import Any
 
 from absl import flags
@@ -37,6 +38,25 @@ def define_environment(values: flags.FlagValues) -> None:
     define_settings(values, {"": EnvConfig})
 
 
+def define_cost_limits(values: flags.FlagValues) -> None:
+    text = "Sum these keys of info over each episode, as key=limit,key=limit. Default: the run's."
+    flags.DEFINE_string("cost_limits", None, text, flag_values=values)
+
+
+def define_baselines(values: flags.FlagValues) -> None:
+    text = "Also play this in the runs' environment: module:function, an export, a run or random."
+    flags.DEFINE_multi_string("baseline", None, f"{text} Repeatable.", flag_values=values)
+    define_environment(values)
+
+
+def baseline_options(values: flags.FlagValues) -> dict[str, Any]:
+    """The arguments of `plot` and `compare` from `define_baselines`."""
+    if values.baseline:
+        load_tensorflow()
+    names = ("baseline", "env", "opponent")
+    return {name: values[name].value for name in names} | given_settings(values, EnvConfig)
+
+
 def define_episodes(values: flags.FlagValues, *, episodes: int, max_steps: int) -> None:
     own: dict[str, Any] = {"flag_values": values}
     flags.DEFINE_integer("episodes", episodes, "Episodes to play.", lower_bound=1, **own)
@@ -62,6 +82,26 @@ def load_policy(values: flags.FlagValues, run_dir: str) -> Any:
     return load(run_dir, which=values.which, **code)
 
 
+def is_run(name: str) -> bool:
+    """Whether `name` is meant as a run, and not as an export, `module:function` or `random`."""
+    from tfrl.serving.loading import find_exports
+
+    if not os.path.exists(os.path.expanduser(name)):
+        return ":" not in name and name != "random"
+    try:
+        return find_exports(name)[0].name == "run.json"
+    except UsageError:
+        return os.path.isfile(os.path.join(os.path.expanduser(name), "run.json"))
+
+
+def load_other(name: str) -> Any:
+    """The `Policy` of an export, or the user's function."""
+    load_tensorflow()
+    from tfrl.review.arena import open_player
+
+    return open_player(name)
+
+
 def load_players(values: flags.FlagValues, run_dir: str) -> Any:
     """As `load_policy`, narrowed to the policy that `define_team` names, if it does."""
     agent = load_policy(values, run_dir)
@@ -76,7 +116,7 @@ def load_players(values: flags.FlagValues, run_dir: str) -> Any:
 
 def opponent(values: flags.FlagValues, agent: Any) -> str | None:
     """That of `define_environment`, or else the one that the agent's run had."""
-    given = values.opponent or origin_of(agent)["run"].get("opponent")
+    given = values.opponent or origin_of(agent).get("run", {}).get("opponent")
     return None if given == "none" else given
 
 
@@ -85,6 +125,11 @@ def environment(values: flags.FlagValues, run_dir: str) -> tuple[str, dict[str, 
     from tfrl.runs.directory import RunDirectory
     from tfrl.runs.plan import Plan
 
+    if not is_run(run_dir):
+        if values["env"].value is None:
+            raise UsageError(f"{run_dir} is no run, so name its environment with --env=ID.")
+        options = EnvConfig.from_dict(given_settings(values, EnvConfig)).env_options()
+        return values["env"].value, options
     with without_tensorflow_noise():
         plan = Plan.from_description(RunDirectory(run_dir).description(), values.algo)
     if values["env"].value is None and plan.env_name is None:

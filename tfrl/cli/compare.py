@@ -1,6 +1,6 @@
 """Prints the final scores of experiments, with their intervals and the settings that differ.
 
-Usage: tfrl compare RUN_OR_FOLDER... [--json]
+Usage: tfrl compare RUN_OR_FOLDER... [--baseline=module:function] [--json]
 """
 
 import dataclasses
@@ -9,16 +9,18 @@ from typing import NoReturn
 
 from absl import flags
 
-import tfrl
-from tfrl.cli import binary
+from tfrl.cli import binary, common
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_boolean("json", False, "Print one JSON object.", flag_values=FLAGS)
+common.define_baselines(FLAGS)
 
 
 def _compare(arguments: list[str]) -> None:
+    from tfrl.api.plots import compare
+
     with binary.json_output(FLAGS.json) as output:
-        comparison = tfrl.compare(arguments)
+        comparison = compare(arguments, **common.baseline_options(FLAGS))
         output.update(dataclasses.asdict(comparison))
     if not FLAGS.json:
         print(comparison)

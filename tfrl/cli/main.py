@@ -9,7 +9,8 @@ from tfrl.errors import suggest
 COMMANDS = {
     "train": "Train an agent, or resume a run",
     "tune": "Search for good settings",
-    "evaluate": "Score a run's policy",
+    "evaluate": "Score a run's policy, an export or a function",
+    "report": "Write a page on a run's policy, for whoever signs it off",
     "export": "Export a run's policy for serving",
     "serve": "Serve an export over HTTP, and log its decisions",
     "plot": "Draw learning curves",

@@ -1,6 +1,6 @@
 """Estimates a policy's return from a log that another policy wrote, and says if it is better.
 
-Usage: tfrl ope --data=LOG --policy=RUN [--baseline=OTHER_RUN] [--json]
+Usage: tfrl ope --data=LOG --policy=RUN [--baseline=OTHER_RUN|EXPORT|module:function] [--json]
        tfrl ope --data=LOG --policy=uniform|column:NAME [--columns=action=item_id,reward=click]
 
 The log is read as the run's own log was, unless flags say otherwise. Episodes that the run
@@ -19,8 +19,11 @@ from tfrl.cli import binary, common
 from tfrl.cli.flags import define_settings, given_settings
 from tfrl.configs.ope import LogConfig, OpeConfig
 from tfrl.errors import UsageError
+from tfrl.origins import origin_of
 
-_POLICIES = "a run directory, uniform, or column:NAME for probabilities in the log"
+_POLICIES = (
+    "a run, an export, module:function, uniform, or column:NAME for probabilities in the log"
+)
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("data", None, "The log: a file, a folder or minari:ID.", flag_values=FLAGS)
@@ -57,7 +60,7 @@ def _ope(arguments: list[str]) -> None:
             print(result)
             # A policy may beat its baseline, and still earn less than the logging one.
             beats_log = result.estimates[result.gain_estimator].value > result.logged.value
-            if result.verdict == "better" and beats_log and not isinstance(policy, str):
+            if result.verdict == "better" and beats_log and origin_of(policy):
                 print(f"Next:\n  {_export_command()}\n{common.KEEP_EXPLORING}")
         output.update(result.to_dict())
 
@@ -66,9 +69,9 @@ def _policy(flag: str) -> Any:
     text = str(FLAGS[flag].value)
     if text == "uniform" or text.startswith("column:"):
         return text
-    if not Path(text).expanduser().exists():
+    if not (Path(text).expanduser().exists() or ":" in text):
         raise UsageError(f"There is no folder {text}. --{flag} takes {_POLICIES}.")
-    return common.load_policy(FLAGS, text)
+    return common.load_policy(FLAGS, text) if common.is_run(text) else common.load_other(text)
 
 
 def _export_command() -> str:

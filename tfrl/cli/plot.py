@@ -1,15 +1,17 @@
 """Draws learning curves. Seeds of one experiment become one curve with an interval.
 
 Usage: tfrl plot RUN_OR_FOLDER... [--out=curves.png] [--metrics=return,entropy] [--x=seconds]
+       [--baseline=module:function]
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from absl import flags
 
 from tfrl.analysis import AXES
-from tfrl.cli import binary
+from tfrl.cli import binary, common
 
 FLAGS = flags.FlagValues()
 _OWN: dict[str, Any] = {"flag_values": FLAGS}
@@ -31,12 +33,16 @@ flags.DEFINE_integer(
 )
 flags.DEFINE_boolean("group", True, "Join runs that differ only in their seed.", **_OWN)
 flags.DEFINE_string("title", None, "A heading.", **_OWN)
+common.define_baselines(FLAGS)
 
 
 def _plot(arguments: list[str]) -> None:
-    from tfrl.analysis.plot import plot_runs
+    from tfrl.api.plots import plot
 
-    print(f"Wrote {plot_runs(arguments, **FLAGS.flag_values_dict())}")
+    names = ("metrics", "x", "smooth", "group", "title")
+    options: dict[str, Any] = {name: FLAGS[name].value for name in names}
+    plot(arguments, FLAGS.out, **options, **common.baseline_options(FLAGS))
+    print(f"Wrote {Path(FLAGS.out).expanduser()}")
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:

@@ -1,6 +1,7 @@
-"""Records a run's policy as a GIF or an MP4. It needs no display.
+"""Records a run's policy, an export or a function as a GIF or an MP4. It needs no display.
 
 Usage: tfrl record RUN [--out=policy.mp4] [--episodes=1] [--seed=0] [--which=best|last] [--env=ID]
+       tfrl record EXPORT|module:function|random --env=ID [--out=policy.mp4]
 """
 
 import contextlib
@@ -22,14 +23,14 @@ common.define_policy(FLAGS)
 common.define_team(FLAGS)
 common.define_environment(FLAGS)
 common.define_episodes(FLAGS, episodes=1, max_steps=1000)
-flags.DEFINE_string("out", None, "The .gif or .mp4 to write. By default RUN/policy.gif.", **_OWN)
+flags.DEFINE_string("out", None, "The .gif or .mp4 to write. Default: [RUN/]policy.gif.", **_OWN)
 flags.DEFINE_float("fps", None, "Steps shown a second. By default the environment's.", **_OWN)
 flags.DEFINE_integer("width", None, "Scale to this many pixels across.", lower_bound=16, **_OWN)
 
 
 def _record(arguments: list[str]) -> None:
-    run_dir = binary.one_argument(arguments, "a run directory")
-    out = FLAGS.out or Path(run_dir) / "policy.gif"
+    run_dir = binary.one_argument(arguments, "a run directory, an export or module:function")
+    out = FLAGS.out or Path(run_dir if common.is_run(run_dir) else "", "policy.gif")
     _draw_offscreen()
     from tfrl.analysis.video import video_writer
 
@@ -50,7 +51,8 @@ def _play(run_dir: str, env: Any, add_frame: Any) -> Any:
     from tfrl.envs.factory import is_game
 
     filmed = None if is_game(env) else TimeLimit(Filming(env, add_frame), FLAGS.max_steps)
-    agent, play = common.load_players(FLAGS, run_dir), common.episode_options(FLAGS)
+    is_run, play = common.is_run(run_dir), common.episode_options(FLAGS)
+    agent = common.load_players(FLAGS, run_dir) if is_run else common.load_other(run_dir)
     from tfrl.api.games import evaluate_in_game
     from tfrl.api.policies import evaluate
 

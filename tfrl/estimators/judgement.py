@@ -12,6 +12,7 @@ from tfrl.estimators.diagnostics import Doubt, doubts_about_episodes
 from tfrl.estimators.result import Estimate, OpeResult
 from tfrl.estimators.verdict import verdict_of
 from tfrl.logs import Log
+from tfrl.origins import origin_of
 from tfrl.training.callbacks import Callback
 from tfrl.training.evaluation import EvaluationResult
 from tfrl.training.trainer import Trainer
@@ -27,7 +28,7 @@ class FinalJudgement(Callback):
         reuses_episodes: Whether `judge` sees the episodes that the run was evaluated on.
 
     Attributes:
-        judgement: Its result, once the run has finished.
+        judgement: Its result, once the run has finished. The run's description keeps it too.
     """
 
     # It puts the weights back, and only touches them after the last update.
@@ -58,6 +59,7 @@ class FinalJudgement(Callback):
             note = f"These episodes picked the policy out of {picks}, so the intervals are wider."
             result = dataclasses.replace(result, warnings=(*result.warnings, note))
         self.judgement = result
+        origin_of(agent)["judgement"] = result.to_dict()
         _log.info("The best policy, of step %s:\n%s", f"{trainer.best_step:,}", result.table())
         _log.warning("%s", result.conclusion())
 

@@ -1,6 +1,7 @@
 """`ope`: from whatever a user hands in as a log and as policies, to estimates and a verdict."""
 
 import functools
+import inspect
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -35,16 +36,17 @@ def ope(
     Args:
         data: A `Log`, or anything that `read_log` reads. It is read as the policy's own log was.
         policy: One of
-            - an agent, as `tfrl.load` returns it;
+            - an agent, as `tfrl.load` returns it, or a `Policy`;
+            - a rule: a function from one observation, and perhaps its `mask`, to an action;
             - "uniform";
             - "column:NAME", a column of `data` with the probability of each row's logged action,
               or with a list of the probabilities of all actions on offer;
             - the same as an array `[N]` or `[N, K]`, in the order of `data`;
-            - a function from raw states `[n, F]` and the actions on offer `[n, K]` (-1 for none)
-              to probabilities `[n, K]`, or to continuous actions `[n, A]`.
+            - a function of two arguments, from raw states `[n, F]` and the actions on offer
+              `[n, K]` (-1 for none) to probabilities `[n, K]`, or to continuous actions `[n, A]`.
         baseline: A second policy to compare with, in place of the one that wrote the log.
         learned_from: The log, or a list of all logs, of an agent that does not know its own rows:
-            one of an earlier release, from a `.keras` file, or trained by hand.
+            a `Policy`, or one of an earlier release, from a `.keras` file, or trained by hand.
         fresh: Says that `data` was recorded after training, where tfrl cannot tell.
         **settings: Fields of `OpeConfig`, such as `gamma`, `confidence` and `seed`; and arguments
             of `read_log`, such as `columns`, which win over those of the policy's own log.
@@ -73,7 +75,8 @@ def ope(
         logging.getLogger("tfrl").info("%s", log)
     for item in given:
         log = in_listed_order(log, getattr(getattr(item, "model", item), "spaces", None))
-    target, *other = (_as_policy(item, log, data, reading, config) for item in given)
+    beside = next((item for item in given if _model(item) is not None), None)
+    target, *other = (_as_policy(item, beside, log, data, reading, config) for item in given)
     doubts = list(dict.fromkeys(doubt for own in own_logs for doubt in differences(log, own)))
     judge = functools.partial(
         estimate, policy=target, config=config, baseline=other[0] if other else None
@@ -101,7 +104,7 @@ def _learned_by(model: Any, given: Sequence[Log]) -> list[LearnedLog]:
 
 def _model(policy: Any) -> Any:
     model = getattr(policy, "model", policy)
-    return model if hasattr(model, "action_value") and not hasattr(policy, "manifest") else None
+    return model if hasattr(model, "action_value") else None
 
 
 def _column_name(policy: Any) -> str | None:
@@ -110,7 +113,7 @@ def _column_name(policy: Any) -> str | None:
 
 
 def _as_policy(
-    policy: Any, log: Log, data: Any, reading: Mapping[str, Any], config: OpeConfig
+    policy: Any, beside: Any, log: Log, data: Any, reading: Mapping[str, Any], config: OpeConfig
 ) -> Policy:
     """Models need TensorFlow and columns pyarrow, so each is imported when it is needed."""
     if isinstance(policy, str) and policy == "uniform":
@@ -123,15 +126,30 @@ def _as_policy(
         from tfrl.estimators.column_policy import from_array
 
         return from_array(log, policy, by_transition=isinstance(data, Log))
-    if hasattr(policy, "manifest"):
-        raise UsageError("ope takes no tfrl.Policy. Give the agent behind it: tfrl.load(run_dir).")
     if (model := _model(policy)) is not None:
-        from tfrl.estimators.agent_policy import ModelPolicy
+        from tfrl.estimators.agent_policy import ExportedPolicy, ModelPolicy
 
-        return ModelPolicy(model, log, stochastic=not config.deterministic)
+        kind = ExportedPolicy if hasattr(model, "manifest") else ModelPolicy
+        return kind(model, log, stochastic=not config.deterministic)
     if not callable(policy):
         raise UsageError(
-            f"A policy must be an agent from tfrl.load, 'uniform', '{COLUMN}NAME', an array of "
-            f"probabilities or a function; got {policy!r:.80}."
+            f"A policy must be an agent from tfrl.load, a tfrl.Policy, 'uniform', '{COLUMN}NAME', "
+            f"an array of probabilities or a function; got {policy!r:.80}."
         )
-    return policy  # type: ignore[no-any-return]
+    if _takes_batches(policy):
+        return policy  # type: ignore[no-any-return]
+    from tfrl.estimators.agent_policy import RulePolicy
+
+    return RulePolicy(policy, log, beside)
+
+
+def _takes_batches(function: Any) -> bool:
+    """Whether it is `f(states, offered)`. A rule needs one argument, or calls its second a mask."""
+    signature = inspect.signature(function)
+    second = list(signature.parameters.values())[1:2]
+    if any(x.kind is x.VAR_POSITIONAL for x in signature.parameters.values()):
+        return True
+    return any(
+        x.default is x.empty and x.kind is not x.VAR_KEYWORD and "mask" not in x.name
+        for x in second
+    )

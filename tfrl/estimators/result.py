@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -82,6 +83,15 @@ class OpeResult:
             "baseline": self.baseline and self.baseline.to_dict(),
             "gain": self.gain.to_dict(),
         }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        def read(numbers: Mapping[str, float | None]) -> Estimate:
+            return Estimate(**{k: math.nan if x is None else x for k, x in numbers.items()})
+
+        own = {name: stored[name] and read(stored[name]) for name in ("logged", "baseline", "gain")}
+        estimates = {name: read(numbers) for name, numbers in stored["estimates"].items()}
+        return cls(**{**stored, **own, "estimates": estimates, "warnings": (*stored["warnings"],)})
 
     def conclusion(self) -> str:
         """The gain and the verdict, a line each."""

@@ -13,14 +13,17 @@ from tfrl.multiagent.team import Team
 from tfrl.origins import origin_of
 from tfrl.training.players import FunctionPlayer, Player, is_function, player_of
 
+OPPONENT = "The opponent"
 
-def cast_of(who: Any, games: Games, *, sample: bool, role: str = "The opponent") -> Cast:
+
+def cast_of(who: Any, games: Games, *, sample: bool, role: str = OPPONENT) -> Cast:
     """A player for each agent that `who` can play.
 
-    `who` is a team, an agent, a model, a `Policy`, `f(observation, mask)` or "random".
+    `who` is a team, an agent, a model, a `Policy`, a function or "random".
     """
     roster = games.roster
     cast: list[Player | None] = [None] * len(roster.agents)
+    groups: list[tuple[Any, list[int]]]
     if isinstance(who, Team):
         who.lineup.roster.require_same(roster, "the team")
         groups = [(agent, who.lineup.policies[name]) for name, agent in who.agents.items()]
@@ -36,12 +39,10 @@ def cast_of(who: Any, games: Games, *, sample: bool, role: str = "The opponent")
         except UsageError as error:
             misfit = error
             continue
-        # A game's stored memory holds only numbers, so all seats share the user's own object.
-        player = (
-            FunctionPlayer(one, spaces, role)
-            if is_function(one)
-            else player_of(one, spaces, most_moves(games, seats), sample=sample, role=role)
-        )
+        if role == OPPONENT and is_function(one):
+            # A checkpoint cannot hold copies of the user's object, so all games share it.
+            one = FunctionPlayer(one, spaces, role)
+        player = player_of(one, spaces, most_moves(games, seats), sample=sample, role=role)
         for seat in seats:
             cast[seat] = player
     if misfit and not any(cast):

@@ -12,7 +12,7 @@ from tfrl.envs.infos import Info, InfoTable
 from tfrl.errors import UsageError
 from tfrl.multiagent.casts import cast_of, require_players, sides_of
 from tfrl.multiagent.games import Ended, Games
-from tfrl.multiagent.seating import Seating
+from tfrl.multiagent.seating import Cast, Seating
 from tfrl.multiagent.team import Team
 from tfrl.training.evaluation import EvaluationResult
 
@@ -64,7 +64,7 @@ class GameEvaluator:
     ) -> None:
         self._games, self.envs = games, games.envs
         self._episodes, self._seed, self._max_steps = episodes, seed, max_steps
-        home = cast_of(who, games, sample=not deterministic, role="The policy")
+        home = self._home_cast(who, not deterministic)
         everyone = np.ones((1, len(home)), bool)
         self._has_opponent = opponent is not None
         self._sides = sides_of(who, home) if self._has_opponent else everyone
@@ -92,6 +92,13 @@ class GameEvaluator:
                 infos.add(first + ended.game, info | self._outcome(ended, is_home))
         return GameResult(np.array(returns), np.array(lengths), info=infos.arrays(self._episodes))
 
+    def _home_cast(self, who: Any, sample: bool) -> Cast:
+        return cast_of(who, self._games, sample=sample, role="The policy")
+
+    def _step(self, active: np.ndarray) -> list[Ended]:
+        list(self._seating.choose(active))
+        return self._games.step(active)
+
     def _play(self, first: int, count: int) -> list[Ended]:
         games, seating = self._games, self._seating
         games.reset(self._seed + first)
@@ -99,8 +106,7 @@ class GameEvaluator:
         seating.is_home[...] = self._sides[(first + np.arange(games.count)) % len(self._sides)]
         active, ended = np.arange(games.count) < count, {}
         for _ in range(self._max_steps):
-            list(seating.choose(active))
-            for episode in games.step(active):
+            for episode in self._step(active):
                 ended[episode.game], active[episode.game] = episode, False
             seating.forget_ended()
             if not active.any():

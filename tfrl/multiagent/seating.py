@@ -41,7 +41,8 @@ class Seating:
             for player in dict.fromkeys(filter(None, cast))
         ]
         size = max(player.state_size for player, *_ in self._parts)
-        self.memory = np.zeros((*self.is_home.shape, size), np.float32)
+        dtype = np.result_type(*(player.first_state(0) for player, *_ in self._parts))
+        self.memory = np.zeros((*self.is_home.shape, size), dtype)
 
     def begin(self, rng: np.random.Generator) -> None:
         for player, *_ in self._parts:

@@ -15,6 +15,7 @@ from tfrl.models.inputs import Arrays
 from tfrl.spaces.actions import box_scale
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.leaf import Leaf, key_of
+from tfrl.training.named_rows import LogNames
 
 
 class Player:
@@ -148,12 +149,14 @@ class FunctionPlayer(Player):
     """Calls `function(observation)` for each row, with the observation in its space's own types.
 
     A function whose second parameter has no default, or has "mask" in its name, also gets the
-    allowed actions as flat booleans. Without discrete actions that is `None`.
+    allowed actions as flat booleans. Without discrete actions that is `None`. On a log, it can use
+    the log's names of features and actions.
     """
 
     def __init__(self, function: Callable[..., Any], spaces: Spaces, role: str) -> None:
         super().__init__(spaces, role)
         self._function, self._takes_mask = function, _takes_mask(function)
+        self._names = LogNames(spaces)
 
     def act(self, observation: list[np.ndarray], mask: np.ndarray, state: np.ndarray) -> Arrays:
         return self._ask([self._function] * len(mask), observation, mask)
@@ -165,7 +168,9 @@ class FunctionPlayer(Player):
         ]
         for row, allowed in enumerate(self._full_mask(mask)):
             more = [allowed.copy() if allowed.size else None] if self._takes_mask else []
-            answers.append(functions[row](layout.unflatten([x[row] for x in typed]), *more))
+            parts = list(map(self._names.shown, layout.names, [x[row] for x in typed]))
+            answer = functions[row](layout.unflatten(parts), *more)
+            answers.append(self._names.action(answer, self.role))
         leaves = map(np.array, zip(*map(self._leaves, answers), strict=True))
         action = dict(zip(self.spaces.action_layout.names, leaves, strict=True))
         self.check(action, mask)
@@ -232,8 +237,7 @@ def player_of(
     if hasattr(who, "can_sample"):
         return PolicyPlayer(who, spaces, sample, role)
     if is_function(who):
-        has_memory = callable(getattr(who, "reset", None))
-        return (RulePlayer if has_memory else FunctionPlayer)(who, spaces, role)
+        return (FunctionPlayer if may_hide_memory(who) else RulePlayer)(who, spaces, role)
     if isinstance(who, str) and who == "random":
         return Player(spaces, role)
     advice = f" Give an instance: {who.__name__}()." if isinstance(who, type) else ""
@@ -246,6 +250,11 @@ def player_of(
 def is_function(who: Any) -> bool:
     """Whether `who` is the user's own rule: callable, and neither a model nor a class."""
     return callable(who) and not isinstance(who, Model | type)
+
+
+def may_hide_memory(who: Any) -> bool:
+    """Whether `who` is a function without `reset()`, whose episodes might disturb each other."""
+    return is_function(who) and not callable(getattr(who, "reset", None))
 
 
 def spaces_known_to(who: Any) -> Spaces | None:

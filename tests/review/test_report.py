@@ -1,0 +1,142 @@
+import json
+import shlex
+import shutil
+
+import pytest
+from bs4 import BeautifulSoup
+
+import tfrl
+from tests.cli.commands import assert_short_error, call
+from tests.review.conftest import CATEGORY, COST, shop_log
+from tests.review.toys import RAMP, follow
+from tfrl.cli import report, train, training
+from tfrl.review.wording import number
+from tfrl.runs.planning import new_plan
+
+GAME = "pettingzoo.classic.tictactoe_v3:env"
+OFFLINE = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+OFFLINE += ["--disable-background-networking", "--disable-component-update"]
+
+
+def text_of(path, selector):
+    page = BeautifulSoup(path.read_text(encoding="utf-8"), "html.parser")
+    return [" ".join(element.get_text().split()) for element in page.select(selector)]
+
+
+@pytest.fixture(scope="module")
+def control_page(control_run):
+    options = {"vary": {"slope": [2]}, "noise": (), "delay": 1, "bias": {"水位": 50}}
+    options |= {"names": {"level": "水位"}, "cost_limits": {COST: 1e4}, "episodes": 30}
+    return tfrl.report(control_run, baseline=follow, env=RAMP, **options)
+
+
+@pytest.fixture(scope="module")
+def log_page(log_run):
+    return tfrl.report(log_run)
+
+
+@pytest.fixture(scope="module")
+def game_page(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("game") / "run"
+    settings = {"hidden": (8,), "num_envs": 1, "run_eagerly": True, "eval_every": 0}
+    tfrl.train("a2c", GAME, steps=10, run_dir=folder, opponent="random", **settings)
+    return tfrl.report(folder, env=GAME, episodes=6)
+
+
+def test_it_leads_with_what_evaluation_finds(control_run, control_page):
+    options = {"episodes": 30, "env_kwargs": {"cost": COST}, "cost_limits": {COST: 1e4}}
+    result = tfrl.evaluate(tfrl.load(control_run), RAMP, **options)
+    verdict = "Within" if result.within_limits else "Over"
+    assert text_of(control_page, "h1") == [f"Worse than follow. {verdict} the limit on {COST}."]
+    means = [result.mean, 0, result.costs[COST].mean(), 0]
+    assert text_of(control_page, ".card .line b") == list(map(number, means))
+    worst = f"Seed {result.returns.argmin()} · return {number(result.returns.min())}"
+    assert text_of(control_page, "article > p")[1].startswith(worst)
+    conditions = ["As it is", "slope = 2", "水位 reads 50 too high", "every sensor 1 step late"]
+    assert text_of(control_page, ".trials th[scope=row]") == conditions
+
+
+def test_its_command_plans_the_same_run_and_no_secret_or_folder_travels(control_run, control_page):
+    words = shlex.split(text_of(control_page, "pre")[0])
+    train.FLAGS(words[1:])
+    plan = new_plan(training.request_of(train.FLAGS), is_stored=True).describe()
+    train.FLAGS.unparse_flags()
+    stored = json.loads((control_run / "run.json").read_text())
+    assert plan["run"] == stored["run"] | {"env_kwargs": {"cost": "...", "secret": "..."}}
+    assert {
+        name: plan[name] for name in ("env", "seed", "steps", "settings")
+    }.items() <= stored.items()
+    page = control_page.read_text(encoding="utf-8")
+    assert "hunter2" not in page and str(control_run.parent) not in page
+
+
+def test_a_run_from_a_log_has_its_own_verdict_or_one_on_a_newer_log(log_run, log_page, tmp_path):
+    assert text_of(log_page, "h1") == ["Better than the logging policy."]
+    assert f"is {number(log_run.judgement.gain.value)} an" in text_of(log_page, ".points li")[0]
+    assert "It acts mostly on country" in text_of(log_page, ".points b")
+    assert str(log_run.run_dir.parent) not in log_page.read_text(encoding="utf-8")
+    last = tfrl.report(log_run, tmp_path / "last.html", which="last")
+    assert text_of(last, "h1") == ["No verdict."]
+
+    def never(row):
+        return "wait"
+
+    newer = tfrl.report(log_run, tmp_path / "newer.html", data=shop_log(300, 5), baseline=never)
+    assert text_of(newer, "h1") == ["Better than never."]
+    assert text_of(newer, "pre")[1].count("--data=") == 1 and "mail" not in text_of(newer, "pre")[1]
+
+
+def test_a_game_shows_its_outcomes_and_its_moves(game_page):
+    result = tfrl.evaluate(game_page.parent, GAME, opponent="random", episodes=6)
+    counts = f"Policy {result.wins} won · {result.draws} drawn · {result.losses} lost"
+    assert text_of(game_page, ".line")[0] == counts
+    assert text_of(game_page, "h1") == ["Too few episodes to compare with random actions."]
+    moves = text_of(game_page, "article:first-child .turns li")
+    assert [move[:-1] for move in moves[:3]] == ["player_1", "player_2", "player_1"]
+    assert len({move[-1] for move in moves}) == len(moves) >= 5
+
+
+def test_chromium_finds_no_error_no_outside_request_and_names_as_text(
+    control_page, log_page, game_page
+):
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium, args=OFFLINE).new_page()
+        events = []
+        page.on("console", lambda message: events.append(message.text))
+        page.on("pageerror", events.append)
+        page.on("request", lambda request: events.append(request.url))
+        for path, name in (control_page, COST), (log_page, "country"), (game_page, "player_2"):
+            events.clear()
+            page.goto(path.as_uri())
+            assert [x for x in events if not str(x).startswith("data:")] == [path.as_uri()]
+            assert name in page.inner_text("body") and not page.query_selector("script")
+            assert page.evaluate("[...document.images].map(x => x.naturalWidth)").count(0) == 0
+            assert page.evaluate("document.images.length") > 0
+            for width in (360, 1280):
+                page.set_viewport_size({"width": width, "height": 800})
+                assert page.evaluate("document.documentElement.scrollWidth") == width
+    assert CATEGORY not in log_page.read_text(encoding="utf-8")
+
+
+def test_the_command_passes_its_flags_on(control_run, tmp_path, capfd):
+    flags = [f"--env={RAMP}", "--episodes=2", "--noise=", "--delay=2", '--bias={"x": [1]}']
+    flags += ["--names=x,y,z", '--vary={"fee": [1]}', f"--out={tmp_path / 'a.html'}"]
+    assert call(report, capfd, control_run, *flags)[:2] == (0, f"Wrote {tmp_path / 'a.html'}\n")
+    conditions = ["As it is", "fee = 1", "x reads 1 too high", "every sensor 2 steps late"]
+    assert text_of(tmp_path / "a.html", ".trials th[scope=row]") == conditions
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--out=report.pdf", "must end in .html"),
+        ("--baseline=random", "give a newer log as data"),
+        ("--noise=1", "noise needs an environment"),
+        ("--vary=slope", "must be a JSON object"),
+    ],
+)
+def test_mistakes_get_a_short_error(log_run, flag, message, capfd):
+    assert_short_error(call(report, capfd, log_run.run_dir, flag), message)

@@ -1,0 +1,1 @@
+"""Trying a finished policy: baselines, `explain`, `robustness` and `report`."""
