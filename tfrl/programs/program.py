@@ -4,7 +4,6 @@ A trace takes its variables as further arguments. So two agents whose graphs are
 compiled program, each on its own variables.
 """
 
-import functools
 import logging
 import threading
 from collections.abc import Callable, Sequence
@@ -15,6 +14,7 @@ import tensorflow as tf
 from tfrl.errors import TfrlError
 from tfrl.machine import free_memory_maps
 from tfrl.programs import cache
+from tfrl.programs.convolutions import rewrite_convolutions
 from tfrl.programs.definitions import Definition, compiling_caller, definitions_of
 from tfrl.programs.products import rewrite_products
 
@@ -115,7 +115,13 @@ def _rewritten(traced: Any, *, xla: bool, bfloat16: bool) -> list[Definition]:
     """The definitions of a program. The last is the one to call."""
     if not xla:
         return definitions_of(traced)
-    functions = definitions_of(traced, functools.partial(rewrite_products, bfloat16=bfloat16))
+
+    def rewrite(definition: Definition) -> None:
+        if not tf.config.get_visible_devices("GPU"):
+            rewrite_convolutions(definition)
+        rewrite_products(definition, bfloat16=bfloat16)
+
+    functions = definitions_of(traced, rewrite)
     return [*functions, compiling_caller(functions[-1])]
 
 

@@ -6,6 +6,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfrl.programs.convolutions import CONVOLUTIONS, has_large_convolution
+from tfrl.programs.definitions import definitions_of
+
 _PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
@@ -49,10 +52,19 @@ def dependencies(
             reached.add(operation)
             pending.extend(tensor.op for tensor in operation.inputs)
     handles = {id(outer) for outer, inner in traced.graph.captures if inner.op in reached}
-    convolves = any(node.op.startswith(("Conv", "DepthwiseConv")) for node in _nodes(traced))
     own = [variable for variable in variables if id(variable.value.handle) in handles]
     handles -= {id(variable.value.handle) for variable in own}
-    return own, [other for other in traced.variables if id(other.handle) in handles], convolves
+    others = [other for other in traced.variables if id(other.handle) in handles]
+    return own, others, _convolves(traced)
+
+
+def convolves_slowly(function: Callable[[], Any]) -> bool:
+    """Whether it holds a convolution that XLA would be slow at on a CPU."""
+    traced = tf.function(function, autograph=False).get_concrete_function()
+    try:
+        return any(map(has_large_convolution, definitions_of(traced)))
+    except Exception:  # A graph that is not understood runs as it was traced.
+        return _convolves(traced)
 
 
 def is_used(tensor: tf.Tensor) -> bool:
@@ -78,6 +90,10 @@ def requires_xla(traced: Any) -> bool:
     functions = traced.graph.as_graph_def().library.function
     flags = (part.attr.get("_XlaMustCompile") for part in (*_nodes(traced), *functions))
     return any(flag is not None and flag.b for flag in flags)
+
+
+def _convolves(traced: Any) -> bool:
+    return any(node.op.startswith(CONVOLUTIONS) for node in _nodes(traced))
 
 
 def _nodes(traced: Any) -> list[Any]:
