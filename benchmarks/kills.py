@@ -24,6 +24,7 @@ import tempfile
 import threading
 import time
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import gymnasium
@@ -92,7 +93,7 @@ class Service:
             self.start()
 
 
-def waiting(what: str):
+def waiting(what: str) -> Iterator[None]:
     end = time.monotonic() + PATIENCE_SECONDS
     while time.monotonic() < end:
         yield

@@ -9,6 +9,7 @@ an even share a fifth of a deviation is decided rightly in under 90%.
 
 import argparse
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,9 @@ RETURNS = {
 }
 
 
-def trial(rng: np.random.Generator, draw, share: float, effect: float) -> tuple[str | None, int]:
+def trial(
+    rng: np.random.Generator, draw: Any, share: float, effect: float
+) -> tuple[str | None, int]:
     """The verdict, and the episodes of both versions until then."""
     is_new, new, current = rng.random(EPISODES) < share, Results(), Results()
     returns = draw(rng, effect * is_new).astype(float).tolist()

@@ -100,7 +100,7 @@ def _serve(arguments: list[str]) -> None:
         # Uvicorn answers the requests that are under way, then raises the signal again.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         traffic = _learning_traffic(path, stack) if FLAGS.learn else _export_traffic(path)
-        stack.callback(traffic.close)
+        stack.callback(traffic.sync)
         app = Service(
             traffic,
             name=name,

@@ -62,7 +62,7 @@ class Metrics(Collector):
     def decided(self, version: int, count: int, ids: Sequence[str]) -> None:
         """Without a log there are no `ids`."""
         # The version that has been idle for longest comes first.
-        tally = self._tallies[version] = self._tallies.pop(version, None) or _Tally()
+        tally = self._tallies[version] = self._tallies.pop(version, _Tally())
         if len(self._tallies) > _VERSIONS:
             del self._tallies[next(iter(self._tallies))]
         tally.decisions += count

@@ -116,15 +116,15 @@ class Traffic:
 
     async def keep_up(self) -> None:
         """Syncs the log, restarts the learner, takes up a new version and judges the trial."""
-        jobs = [self.log and self.log.sync, self._learner and self._learner.keep_running]
-        for job in filter(None, [*jobs, self._watcher.refresh]):
+        jobs = [self.sync, *([self._learner.keep_running] if self._learner else [])]
+        for job in (*jobs, self._watcher.refresh):
             with _tried_again():
                 await asyncio.to_thread(job)
         if self.trials:
             with _tried_again():
                 await asyncio.to_thread(self._advance_trials())
 
-    def close(self) -> None:
+    def sync(self) -> None:
         if self.log:
             self.log.sync()
 
