@@ -14,12 +14,16 @@ from tfrl.configs.sizes import LARGE, task_size
 from tfrl.console import STDERR, STDOUT, redirected, without_tensorflow_noise
 from tfrl.errors import TfrlError
 from tfrl.programs import cache
+from tfrl.programs.xla_options import prefer_quick_compiling
+from tfrl.runs.deferred_imports import deferring
 
 if TYPE_CHECKING:
     from tfrl.runs.plan import Plan
 
 USER_ERROR = 2
 _CLOSED_PIPE = 141
+# Keras imports these for its audio files and its galleries, which takes a quarter of its time.
+_SELDOM_USED = ("scipy.signal", "scipy.io", "matplotlib.pyplot", "matplotlib.patches")
 
 
 def exit_status(work: Callable[[], int | None]) -> int:
@@ -63,13 +67,14 @@ def choose_kernels(plan: "Plan") -> None:
 def load_tensorflow() -> None:
     """Imports TensorFlow and Keras without their start-up messages, unless the import fails."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    prefer_quick_compiling()
     if "tensorflow" not in sys.modules:
         cache.turn_on()
     # The collector would walk TensorFlow's objects again and again, for seconds, and free none.
     gc.disable()
     with tempfile.TemporaryFile() as noise:
         try:
-            with redirected(STDERR, noise.fileno()):
+            with redirected(STDERR, noise.fileno()), deferring(*_SELDOM_USED):
                 import keras  # noqa: F401
                 import tensorflow as tf
 
