@@ -7,7 +7,7 @@ import io
 import itertools
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,8 +64,13 @@ def is_decision_log(source: Any) -> bool:
     return isinstance(source, str) and bool(_named(_files(Path(source)), DECISIONS_SUFFIX))
 
 
-def read_decisions(source: str, missing_reward: str | None = None) -> Table:
-    """Folders of decisions, or some of their files with the rewards that lie beside those."""
+def read_decisions(
+    source: str, missing_reward: str | None = None, step_info: Sequence[str] = ()
+) -> Table:
+    """Folders of decisions, or some of their files with the rewards that lie beside those.
+
+    Each key of the reports' `info` that `step_info` names becomes a column.
+    """
     if missing_reward not in (None, *MISSING_REWARDS):
         raise UsageError(f"missing_reward must be zero or unknown, got {missing_reward!r}.")
     path = Path(source)
@@ -78,11 +83,15 @@ def read_decisions(source: str, missing_reward: str | None = None) -> Table:
         raise UsageError(f"{path} holds no decisions yet.")
     parts.sort(key=lambda part: part.rows["time"][-1].as_py())
     newest = parts[-1]
-    rows = _joined(source, parts)
+    outcomes = _read_outcomes(reward_files, newest.rows["action"].type, step_info)
+    rows = _joined(source, [_as_really_done(part, outcomes) for part in parts])
     # A copy of a file, such as a backup, holds the same decisions again.
     first = pc.index_in(pc.unique(rows["id"]), rows["id"].combine_chunks())
-    rows, notes = _with_rewards(rows.take(first).sort_by("time"), reward_files)
+    rows, notes = _with_outcomes(rows.take(first).sort_by("time"), outcomes, step_info)
     rows, on_rewards, no_verdict = _settle_missing_rewards(source, rows, missing_reward)
+    if overruled := int(to_mask(rows["overruled"]).sum()):
+        notes.append(f"{overruled:,} decisions were overruled, and hold what was really done.")
+        no_verdict = no_verdict or f"{overruled:,} overruled decisions have no known propensity"
     rows, on_lists = (rows, []) if rows[CANDIDATES].null_count else _without_outsize_lists(rows)
     notes += [*on_rewards, *on_lists]
     counts = zip(*np.unique(rows["version"], return_counts=True), strict=True)
@@ -94,7 +103,9 @@ def read_decisions(source: str, missing_reward: str | None = None) -> Table:
         notes.append("Some actions were deterministic and have no density, so none is used.")
         rows = rows.drop_columns("log_prob")
     ids, header = rows["id"], json.dumps(dataclasses.asdict(_header(newest, rows)))
-    rows = _with_episodes(rows).drop_columns(["id", "time", "version", "missing_reward"])
+    rows = _with_episodes(rows).drop_columns(
+        ["id", "time", "version", "missing_reward", "overruled"]
+    )
     rows = rows.select([name for name in rows.column_names if rows[name].null_count < len(rows)])
     headers = pa.concat_arrays([pa.array([header]), pa.nulls(len(rows) - 1, pa.string())])
     features = [feature for group in named_features(newest.spaces) for feature in group]
@@ -241,16 +252,53 @@ def _with_action_names(parts: list[_Part]) -> list[pa.Table]:
     return tables
 
 
-def _with_rewards(rows: pa.Table, files: list[Path]) -> tuple[pa.Table, list[str]]:
-    """Adds each decision's outcome. A reward that has not come is null."""
-    tables = [_parse(file, _complete_lines(file), _REWARD_FIELDS) for file in files]
-    reports = pa.concat_tables([pa.schema(_REWARD_FIELDS).empty_table(), *tables]).sort_by("time")
+def _read_outcomes(
+    files: list[Path], action: pa.DataType, step_info: Sequence[str]
+) -> dict[str, Outcome]:
+    """All that was reported of each decision, by its id."""
+    fields = _REWARD_FIELDS | {"action": action}
+    fields |= {"info": pa.struct(dict.fromkeys(step_info, pa.float64()))} if step_info else {}
+    tables = [_parse(file, _complete_lines(file), fields) for file in files]
+    reports = pa.concat_tables([pa.schema(fields).empty_table(), *tables]).sort_by("time")
     ends = (reports[name].fill_null(False).to_pylist() for name in END_FLAGS)
-    said = map(Outcome, reports["reward"].to_pylist(), *ends)
-    outcomes = merged(zip(reports["id"].to_pylist(), said, strict=True))
+    said: Iterable[Outcome] = map(
+        Outcome, reports["reward"].to_pylist(), *ends, reports["action"].to_pylist()
+    )
+    if step_info:
+        said = (
+            outcome._replace(info={key: x for key, x in (info or {}).items() if x is not None})
+            for outcome, info in zip(said, reports["info"].to_pylist(), strict=True)
+        )
+    return merged(zip(reports["id"].to_pylist(), said, strict=True))
+
+
+def _as_really_done(part: _Part, outcomes: dict[str, Outcome]) -> _Part:
+    """Puts each reported action in its decision's place, and marks those that differ."""
+    rows = part.rows
+    done = [outcomes.get(decision, _NO_OUTCOME).action for decision in rows["id"].to_pylist()]
+    is_overruled = np.array([action is not None for action in done])
+    if is_overruled.any():
+        decided = rows["action"].to_pylist()
+        for row in np.flatnonzero(is_overruled):
+            is_overruled[row] = not np.allclose(done[row], decided[row], 1e-6, 0)
+            decided[row] = done[row]
+        chance, certain = ("propensity", 1.0) if part.spaces.is_discrete else ("log_prob", None)
+        chances = pc.if_else(is_overruled, pa.scalar(certain, pa.float64()), rows[chance])
+        rows = _changed(rows, action=pa.array(decided, rows["action"].type), **{chance: chances})
+    return dataclasses.replace(part, rows=_changed(rows, overruled=is_overruled))
+
+
+def _with_outcomes(
+    rows: pa.Table, outcomes: dict[str, Outcome], step_info: Sequence[str]
+) -> tuple[pa.Table, list[str]]:
+    """Moves each decision's outcome into its row. A reward that has not come is null."""
     own = [outcomes.pop(decision, _NO_OUTCOME) for decision in rows["id"].to_pylist()]
     for index, name in enumerate(("reward", *END_FLAGS)):
         rows = rows.append_column(name, pa.array([x[index] for x in own], _REWARD_FIELDS[name]))
+    for key in (key for key in step_info if key not in rows.column_names):
+        rows = rows.append_column(
+            key, pa.array([(x.info or {}).get(key) for x in own], pa.float64())
+        )
     return rows, [f"{len(outcomes):,} rewards have no decision here."][: len(outcomes)]
 
 

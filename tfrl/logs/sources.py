@@ -40,7 +40,7 @@ def load_table(
     if minari.is_minari(source):
         table = minari.read_minari(source)
     elif is_decision_log(source):
-        table = read_decisions(source, missing_reward)
+        table = read_decisions(source, missing_reward, spec.get("step_info", ()))
     elif isinstance(source, str):
         read = _read_file if os.path.isfile(source) else _read_parts
         table = read(Path(source), spec, encoding)
