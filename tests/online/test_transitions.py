@@ -3,16 +3,11 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from gymnasium import spaces as gym
 
 import tfrl
-from tests.online.systems import SMALL, Batches, Plant, stored
+from tests.online.systems import BURSTS, CHOICE, ROLLOUTS, SMALL, TORQUE, Batches, Plant, stored
 
-TORQUE = gym.Box(10, 12, (2,))
-CHOICE = gym.Discrete(3, start=-1)
-ROLLOUTS = {"num_envs": 2, "rollout_length": 16, "epochs": 1, "minibatch_size": 16}
 FROZEN = {"learning_rate": 0.0, "normalize_observations": False}
-BURSTS = {"train_every": 8, "gradient_steps": 1, "batch_size": 8, "learning_starts": 0}
 
 
 def play(algo, action_space, steps=400, **settings):

@@ -1,5 +1,6 @@
 """The collector that makes its batches from a journal."""
 
+import functools
 import logging
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from tfrl.agents.base import Agent
+from tfrl.agents.dagger import DAgger
 from tfrl.agents.off_policy import OffPolicyAgent
+from tfrl.configs.limits import cost_limits_of
 from tfrl.configs.online import OnlineConfig
 from tfrl.errors import UsageError, describe_error
 from tfrl.logs.decision_files import Record
@@ -20,8 +23,10 @@ from tfrl.online.ledger import Ledger
 from tfrl.online.records import Records
 from tfrl.online.steps import Step, batch_of_steps
 from tfrl.spaces.batch import Batch
+from tfrl.teaching.lessons import label_names
 from tfrl.training.collector import Collector, prepare_online
 from tfrl.training.rollouts import Finished
+from tfrl.training.teacher import Teacher
 
 # A piece of an episode is so many times as long as the steps that a sample needs in a row.
 _PIECE_SPANS = 8
@@ -48,9 +53,12 @@ class JournalCollector(Collector):
         self._length = agent.rollout_length(self.num_envs)
         self.steps_per_batch = self._length * self.num_envs
         self.step_info = tuple(dict.fromkeys(agent.config.step_info))
-        self._extras = agent.extras
-        # Q-learners need not know how likely an action was.
-        self._takes_any_action = has_replay or isinstance(agent.model, QModel)
+        self._costs = tuple(cost_limits_of(agent))
+        self._labels = () if agent.guidance.teacher is None else label_names(agent.spaces)
+        self.extras = (*agent.extras, *self._labels)
+        only_clones = isinstance(agent, DAgger)
+        # These need not know how likely an action was.
+        self._takes_any_action = has_replay or only_clones or isinstance(agent.model, QModel)
 
         remembers = bool(agent.model.state_size)
         if has_replay:
@@ -65,8 +73,10 @@ class JournalCollector(Collector):
             max_reserve=_MAX_REPLAY_RESERVE if has_replay else self.steps_per_batch,
             clears_memory=remembers and not has_replay,
         )
-        needs_reward = not agent.config.imitates
-        self.ledger = Ledger(config, self.step_info, needs_reward, self._settle, self._finish)
+        needs_reward = not (agent.config.imitates or only_clones)
+        self.ledger = Ledger(
+            config, self.step_info, self._costs, needs_reward, self._settle, self._finish
+        )
         self._corrections = None
         if (replay := getattr(agent, "replay", None)) is not None:
             self._corrections = Corrections(replay, self.num_envs, self.records, has_replay)
@@ -101,7 +111,12 @@ class JournalCollector(Collector):
             self._corrections.note_pushed(ids)
         self.ids = [decision for column in ids for decision in column]
         self._counts["learned"] += len(self.ids)
-        return batch_of_steps(columns, self._length, self.records, self.step_info, self._extras)
+        if self._costs:
+            # The batch holds pieces of episodes, and not the steps that were left out.
+            self._agent.limits.episodes = [
+                [*(info[key] for key in self._costs), length] for _, _, length, info in self._ended
+            ]
+        return batch_of_steps(columns, self._length, self.records, self.step_info, self.extras)
 
     def take_episodes(self) -> list[Finished]:
         ended, self._ended = self._ended, []
@@ -135,7 +150,31 @@ class JournalCollector(Collector):
         except _UNREADABLE as error:
             self._counts["left_out"] += 1
             return _report_unreadable(record, error)
-        self.ledger.decided(step, record.get("episode"), record["time"], record.get("memory"))
+        name, advice = record.get("episode"), None
+        if self._labels and self._labels[0] not in step.extras:
+            earlier = self.ledger.open.get(name or "")
+            advice = self._label(step, earlier and earlier.advice, record.get("teacher", False))
+        self.ledger.decided(step, name, record["time"], record.get("memory"))
+        if advice is not None and name in self.ledger.open:
+            self.ledger.open[name].advice = advice
+
+    def _label(self, step: Step, memory: Any, is_teachers: bool) -> np.ndarray:
+        """Asks the teacher about a server's decision. Returns its next memory."""
+        teacher = self._teacher
+        seen = self.records.for_teacher({name: x[None] for name, x in step.observation.items()})
+        memory = teacher.first_memory(1) if memory is None else memory
+        labels, memory = teacher.label(*seen, memory, self._agent.steps)
+        step.extras |= {name: label[0] for name, label in labels.items()}
+        if is_teachers:
+            action = self.records.action_leaves(np.array([step.action]))
+            as_own = teacher.as_outputs(action, action, "probs" in self.extras)
+            step.log_prob = as_own["log_prob"]
+            step.extras |= {"probs": as_own["probs"][0]} if "probs" in as_own else {}
+        return memory  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def _teacher(self) -> Teacher:
+        return Teacher(self._agent, 1)
 
     def _read_report(self, record: Record) -> None:
         try:
@@ -171,7 +210,7 @@ class JournalCollector(Collector):
             self._counts["left_out"] += 1
 
     def _can_learn(self, step: Step) -> bool:
-        if not all(name in step.extras for name in self._extras):
+        if not all(name in step.extras for name in self.extras):
             return False
         if self._takes_any_action:
             return True

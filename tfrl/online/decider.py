@@ -18,6 +18,7 @@ from tfrl.models.inputs import APPLIED_LOG_PROB, POLICY_SCALE, Arrays, environme
 from tfrl.online.collector import JournalCollector
 from tfrl.online.records import ALLOWED, Fields
 from tfrl.spaces.actions import mask_leaves_no_action, require_item_to_choose
+from tfrl.training.teacher import Teacher
 
 # Noise is drawn for so many decisions at once.
 _NOISE_ROWS = 256
@@ -25,9 +26,10 @@ _NOISE_ROWS = 256
 
 @dataclasses.dataclass(slots=True)
 class _Carried:
-    """What goes from one decision of an episode to its next."""
+    """What goes from one decision of an episode to its next. `advice` is a teacher's memory."""
 
     state: np.ndarray
+    advice: np.ndarray | None = None
     normal: np.ndarray | None = None
     decisions: int = 0
     last: str = ""
@@ -47,7 +49,10 @@ class Decider:
         self._epsilon = np.zeros(1, np.float32)
         self._rng = np.random.default_rng([agent.seed, 3, collector.counts()["decisions"]])
         self._drawn: list[tuple[np.ndarray, ...]] = []
-        self._carries = bool(self._state_size or self._noise.carry or self._noise.hold > 1)
+        self._teacher, self._decisions = Teacher.of(agent, 1), collector.counts()["decisions"]
+        self._extras = collector.extras
+        is_smooth = self._noise.carry or self._noise.hold > 1
+        self._carries = bool(self._state_size or is_smooth or self._teacher)
         self._episodes: collections.OrderedDict[str, _Carried] = collections.OrderedDict()
         self._by_last: dict[str, str] = {}
         for name, episode in collector.ledger.open.items():
@@ -57,13 +62,14 @@ class Decider:
                 self._by_last[episode.last] = name
         self.take(*self.read_weights())
 
-    def read_weights(self) -> tuple[list[np.ndarray], float]:
+    def read_weights(self) -> tuple[list[np.ndarray], float, int]:
         """The arguments of `take`. Only the learner's thread may call it, between updates."""
-        return self._actor.weights(), self._agent.epsilon(self._agent.steps)
+        steps = self._agent.steps
+        return self._actor.weights(), self._agent.epsilon(steps), steps
 
-    def take(self, weights: list[np.ndarray], epsilon: float) -> None:
+    def take(self, weights: list[np.ndarray], epsilon: float, steps: int) -> None:
         self._actor.sync(weights)
-        self._epsilon[0] = epsilon
+        self._epsilon[0], self._learned_steps = epsilon, steps
 
     def decide(self, arrays: Arrays, episode: str | None) -> tuple[Any, Fields, Any]:
         """For checked `arrays`: the action, the decision's record, and what `keep` takes."""
@@ -79,10 +85,14 @@ class Decider:
             noise = self._carried_noise(noise, before)
         results = self._actor.act([*inputs, *noise, self._epsilon])
         outputs = dict(zip(self._actor.output_names, results, strict=True))
-        record = self._records.fields(arrays) | self._choice(outputs) | {"episode": episode}
+        is_own, advice = True, None
+        if self._teacher and before:
+            advised, advice = self._advised(self._teacher, outputs, arrays, before.advice)
+            is_own, outputs = advised["log_prob"] == outputs["log_prob"], advised
+        record = self._records.fields(arrays) | self._choice(outputs, is_own) | {"episode": episode}
         if before:
             state = outputs.get("state", before.state)
-            after = _Carried(state, noise[-1], before.decisions + 1)
+            after = _Carried(state, advice, noise[-1], before.decisions + 1)
             if self._state_size:
                 record |= {"state": before.state[0].tolist(), "memory": state[0].tolist()}
         return environment_action(spaces.action_layout, outputs, 0), record, after
@@ -98,10 +108,27 @@ class Decider:
         while (oldest := next(iter(self._episodes.values()))).time + self._timeout < carried.time:
             self.end(oldest.last)
 
+    def overrule(self, decision: str, action: Any) -> None:
+        """Has a memory of the previous action hold what was really done."""
+        model = self._agent.model
+        if model.remembers_action and decision in self._by_last:
+            carried, layout = self._episodes[self._by_last[decision]], self._spaces.action_layout
+            vector = np.array([self._records.read_action(action, {})])
+            taken = layout.unflatten(self._records.action_leaves(vector))
+            carried.state = model.with_action(carried.state, taken).numpy()
+
     def end(self, decision: str) -> None:
         """Forgets the episode whose latest decision this is."""
         if decision in self._by_last:
             del self._episodes[self._by_last.pop(decision)]
+
+    def _advised(
+        self, teacher: Teacher, outputs: Arrays, arrays: Arrays, memory: np.ndarray | None
+    ) -> tuple[Arrays, np.ndarray]:
+        self._decisions += 1
+        memory = teacher.first_memory(1) if memory is None else memory
+        seen = self._records.for_teacher(arrays)
+        return teacher.advise(outputs, *seen, memory, self._decisions, self._learned_steps)
 
     def _next_noise(self) -> tuple[np.ndarray, ...]:
         if not self._drawn:
@@ -118,8 +145,11 @@ class Decider:
             return (*noise[:-1], before.normal)
         return (*noise[:-1], noise[-1] + np.float32(self._noise.carry) * before.normal)
 
-    def _choice(self, outputs: Arrays) -> Fields:
-        """The action, how likely it was, and what else the update needs of this moment."""
+    def _choice(self, outputs: Arrays, is_own: Any) -> Fields:
+        """The action, how likely it was, and what else the update needs of this moment.
+
+        One that is not the policy's own is its teacher's, and has no density.
+        """
         records, names = self._records, self._spaces.action_layout.names
         log_prob = float(outputs["log_prob"][0])
         if not math.isfinite(log_prob):
@@ -127,14 +157,14 @@ class Decider:
         fields: Fields = {"action": records.action_field([outputs[name] for name in names])}
         if self._spaces.is_discrete:
             fields["propensity"] = math.exp(log_prob)
-        else:
+        elif is_own:
             applied = float(outputs[APPLIED_LOG_PROB][0]) if self._keeps_draw else log_prob
             fields["log_prob"] = applied - records.log_stretch
-        if self._keeps_draw:
+        if self._keeps_draw or not (is_own or self._spaces.is_discrete):
             drawn = records.action_field([outputs[POLICY_SCALE + name] for name in names])
             fields["draw"] = {"action": drawn, "log_prob": log_prob}
-        if self._agent.extras:
-            fields["extras"] = {name: outputs[name][0].tolist() for name in self._agent.extras}
+        if self._extras:
+            fields["extras"] = {name: outputs[name][0].tolist() for name in self._extras}
         return fields
 
 

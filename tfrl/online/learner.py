@@ -12,6 +12,7 @@ from tfrl.agents.base import Agent
 from tfrl.configs.online import OnlineConfig
 from tfrl.configs.run import EnvConfig
 from tfrl.errors import UsageError
+from tfrl.estimators.unseen import LEARNED_LOGS, LearnedLog
 from tfrl.files import PathLike
 from tfrl.online.collector import JournalCollector
 from tfrl.online.journal import FileJournal, Journal
@@ -49,6 +50,11 @@ def learn_from_journal(
     """
     directory = RunDirectory(run_dir)
     plan = OnlinePlan.of(directory, algo, spaces.encoded if spaces else None, settings)
+    if getattr(plan.plan.settings, "critic_only", ()):
+        raise UsageError(
+            "A server's requests lack the keys of critic_only, so its journal cannot train the "
+            "critics. Learn with tfrl.Online, whose ask takes the whole observation."
+        )
     files = FileJournal(directory.path / JOURNAL if journal is None else Path(journal))
     return plan.run(files, Pace(stop, on_idle), callbacks)
 
@@ -172,6 +178,9 @@ class _JournalTask(EnvironmentTask):
 
     def collector(self, learner: Agent[Any, Any]) -> JournalCollector:
         super().collector(learner)
+        # So that `ope` gives no verdict on the journal that the policy learned from.
+        if all(log.rows or log.fingerprint for log in LEARNED_LOGS[learner.model]):
+            LEARNED_LOGS[learner.model].append(LearnedLog(None))
         return JournalCollector(learner, self._journal, self._config)
 
 

@@ -25,7 +25,8 @@ _MISSING = (
 
 @dataclasses.dataclass(slots=True)
 class Episode:
-    """
+    """Decisions that follow each other.
+
     Attributes:
         name: The caller's id for it.
         time: Of its latest decision.
@@ -33,7 +34,9 @@ class Episode:
         memory: What the policy kept after that decision.
         decisions: How many it has had.
         total: The return of the steps that were handed on, and `length` their number.
+        costs: Their sums of the `summed` keys of `info`.
         steps: The others, in order.
+        advice: The memory of a teacher that labels its steps. No checkpoint holds it.
     """
 
     number: int
@@ -44,7 +47,9 @@ class Episode:
     decisions: int = 0
     total: float = 0.0
     length: int = 0
+    costs: dict[str, float] = dataclasses.field(default_factory=dict)
     steps: collections.deque[Step] = dataclasses.field(default_factory=collections.deque)
+    advice: Any = None
 
 
 class Ledger:
@@ -52,6 +57,7 @@ class Ledger:
 
     Args:
         step_info: The keys of `info` that a step needs beside its reward.
+        summed: Those of them that are summed over each episode.
         needs_reward: False for an algorithm that only imitates.
         settle: Takes each step, and whether it has all that a transition needs.
         finish: Takes an episode's return, its length and its last `info`.
@@ -64,12 +70,13 @@ class Ledger:
         self,
         config: OnlineConfig,
         step_info: Sequence[str],
+        summed: Sequence[str],
         needs_reward: bool,
         settle: Callable[[Step, bool], None],
         finish: Callable[[float, int, Mapping[str, float]], None],
     ) -> None:
         self._config, self._step_info, self._needs_reward = config, set(step_info), needs_reward
-        self._settle, self._finish = settle, finish
+        self._summed, self._settle, self._finish = summed, settle, finish
         self.open: collections.OrderedDict[str, Episode] = collections.OrderedDict()
         self._by_last: dict[str, Episode] = {}
         self._waiting: dict[str, tuple[Step, Episode]] = {}
@@ -161,8 +168,8 @@ class Ledger:
             self._end(episode, {})
 
     def _end(self, episode: Episode, info: Mapping[str, float]) -> None:
-        self._finish(episode.total, episode.length, info)
-        episode.total, episode.length = 0.0, 0
+        self._finish(episode.total, episode.length, {**info, **episode.costs})
+        episode.total, episode.length, episode.costs = 0.0, 0, {}
 
     def _hand_on(self, episode: Episode) -> None:
         while episode.steps and episode.steps[0].id in self._since:
@@ -180,6 +187,10 @@ class Ledger:
             self._settle(step, is_known and step.result is not None)
             episode.total += outcome.reward or 0.0
             episode.length += 1
+            for key in self._summed:
+                episode.costs[key] = episode.costs.get(key, 0.0) + (outcome.info or {}).get(
+                    key, 0.0
+                )
             # An id whose episode has ended begins another, however late that end is told.
             if step.has_ended:
                 self._end(episode, outcome.info or {})
@@ -215,4 +226,5 @@ class Ledger:
 
 def _as_data(episode: Episode) -> dict[str, Any]:
     own = {field.name: getattr(episode, field.name) for field in dataclasses.fields(episode)}
-    return own | {"steps": [step.to_data() for step in episode.steps]}
+    steps = [step.to_data() for step in episode.steps]
+    return own | {"steps": steps, "costs": dict(episode.costs), "advice": None}

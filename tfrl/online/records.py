@@ -73,6 +73,11 @@ class Records:
         """The fields for one observation from a caller."""
         return self.fields(self.checked(observation, action_mask))
 
+    def for_teacher(self, arrays: Arrays) -> tuple[list[np.ndarray], np.ndarray]:
+        """Arrays `[1, ...]` as the observation's leaves, and a mask that may have no columns."""
+        leaves = [arrays[name] for name in self.spaces.observation_layout.names]
+        return leaves, arrays.get(ALLOWED, np.zeros((1, 0), bool))
+
     def fields(self, arrays: Arrays) -> Fields:
         """The fields for `checked` arrays."""
         state = [arrays[leaf.name].ravel().tolist() for leaf in self._state]
@@ -146,7 +151,7 @@ class Records:
     def action_leaves(self, vectors: np.ndarray) -> list[np.ndarray]:
         """Vectors `[..., A]` in the policy's scale, as the action's leaves."""
         return [
-            vectors[..., span].reshape(*vectors.shape[:-1], *leaf.shape).astype(leaf.dtype)
+            vectors[..., span].reshape(vectors.shape[:-1] + leaf.shape).astype(leaf.dtype)
             for leaf, span in self._action_spans
         ]
 

@@ -176,6 +176,8 @@ class Online:
                 raise UsageError(refused[0])
             if terminated or truncated:
                 loop.decider.end(decision_id)
+            elif action is not None:
+                loop.decider.overrule(decision_id, report["action"])
             loop.reports += 1
         loop.keep_up()
 
