@@ -77,7 +77,8 @@ def examine(agent: Any, show: Show, **given: Any) -> Findings:
     baseline = open_player(given.pop("baseline", None), "baseline")
     if baseline is not None and findings.given["baseline"] != "random":
         findings.baseline_name = player_name(findings.given["baseline"])
-    can_play = record["has_env"] or "env" in given
+    # Given a log, a run whose environment is not at hand, such as a live system, does without.
+    can_play = "env" in given or (record["has_env"] and (data is None or record["env"]))
     if data is not None:
         show("Judging on the log", 0)
         other = "uniform" if baseline == "random" else baseline

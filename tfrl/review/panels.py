@@ -52,11 +52,12 @@ def measures(findings: Findings) -> Iterator[dict[str, Any]]:
 
 def learning(findings: Findings, step: int | None) -> list[Chart]:
     """The return, the costs that the run limited, what picked its best policy, and any loss."""
-    run, played = findings.run, findings.played
+    run = findings.run
     best_by = Criterion(run.record["run"].get("best_by", "return")).name
     names = ["return", *run.record.get("plotted", ()), best_by]
     names += [x for x in curves.episode_metrics(run) if curves.limit_on(run, x) is not None]
-    losses = [name for name in curves.logged_metrics(run) if "loss" in name][:1] * (not played)
+    is_estimated = not run.record["has_env"]
+    losses = [name for name in curves.logged_metrics(run) if "loss" in name][:1] * is_estimated
     window = max(_SMOOTHED_EPISODES, len(run.episodes.get("step", ())) // 50)
     drawn = {}
     for name in dict.fromkeys(names + losses):
@@ -64,7 +65,7 @@ def learning(findings: Findings, step: int | None) -> list[Chart]:
         evaluation = curves.evaluation_curve(run, name, "steps")
         if len(training.x) or len(evaluation.x):
             drawn[name] = curves.smoothed(training, 1 if name in losses else window), evaluation
-    titles = {"return": "Return" if played else "Discounted return, estimated", "win": "Games won"}
+    titles = {"return": "Discounted return, estimated" if is_estimated else "Return", "win": "Games won"}
     across = "updates" if "log" in run.record else "steps of training"
     width = 3.7 if len(drawn) > 2 else 4.6
     return [
@@ -149,8 +150,8 @@ def _levels(findings: Findings, metric: str) -> dict[str, float]:
         levels[LIMIT] = limit
     key = metric.removeprefix("info.")
     # A run has the sum of a key only where it limited it, and else the last step's value.
-    if played and (key in played[1].cost_limits) == (limit is not None):
+    if played and run.record["has_env"] and (key in played[1].cost_limits) == (limit is not None):
         levels[BASELINE] = Criterion(key).score(played[1].means())
-    elif metric == "return" and "logged" in run.evaluations:
+    elif not played and metric == "return" and "logged" in run.evaluations:
         levels[BASELINE] = run.evaluations["logged"][-1]
     return {colour: level for colour, level in levels.items() if np.isfinite(level)}
