@@ -11,6 +11,7 @@ from tfrl.logs.log import NO_ACTION, Log
 from tfrl.logs.spaces import spaces_for
 from tfrl.logs.view import LogView
 from tfrl.models.actor_critic import ActorCriticModel
+from tfrl.models.bandit import BanditModel
 from tfrl.models.parametric import ParametricQModel
 from tfrl.models.pointer import without_padding
 from tfrl.models.q import QModel
@@ -42,6 +43,8 @@ class ModelPolicy:
             scores = model.scores(
                 view.state(raw), tf.constant(view.candidates(offered), tf.float32)
             )
+            if self._stochastic and isinstance(model, BanditModel):
+                return np.asarray(model.probabilities(scores / model.value_scale, allowed))
             best = np.where(allowed, scores, -np.inf).argmax(axis=1)
             return self._explore(np.eye(offered.shape[1])[best], allowed)
         observation, mask = view.inputs(raw, offered)
@@ -68,6 +71,8 @@ class ModelPolicy:
 
     def _probabilities(self, observation: Any, mask: np.ndarray | None) -> np.ndarray | None:
         """Of all the model's actions, unless it samples by epsilon or not at all."""
+        if isinstance(self._model, BanditModel):
+            return self._model.predict_probabilities(observation, action_mask=mask)
         if not isinstance(self._model, ActorCriticModel):
             return None
         policy, _, _ = self._model.policy_and_critic(observation, mask)
