@@ -36,10 +36,12 @@ def test_a_rule_in_ope_is_the_table_of_its_choices():
         tfrl.ope(table, lambda row: row["county"])
 
 
-def test_a_rule_is_judged_on_its_own_log_by_the_environments_observations(tmp_path):
+def test_on_a_log_of_an_environment_a_rule_gets_that_environments_observations(tmp_path):
     log = tmp_path / "log.parquet"
-    played = tfrl.evaluate(balance, "CartPole-v1", episodes=3, max_steps=20, log=log)
-    assert tfrl.ope(log, balance, resamples=20).estimates["ips"].value == played.mean
+    tfrl.evaluate("random", "CartPole-v1", episodes=20, max_steps=2, log=log)
+    rule = tfrl.ope(log, balance, resamples=20)
+    table = tfrl.ope(log, lambda x, offered: offered == (x[:, 2:3] + x[:, 3:] > 0), resamples=20)
+    assert rule.estimates == table.estimates
     tfrl.evaluate(follow, RAMP, episodes=4, log=tmp_path / "ramp.csv")
     assert tfrl.explain(follow, tmp_path / "ramp.csv").importance["level"] == 1
 

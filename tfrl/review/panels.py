@@ -65,7 +65,10 @@ def learning(findings: Findings, step: int | None) -> list[Chart]:
         evaluation = curves.evaluation_curve(run, name, "steps")
         if len(training.x) or len(evaluation.x):
             drawn[name] = curves.smoothed(training, 1 if name in losses else window), evaluation
-    titles = {"return": "Discounted return, estimated" if is_estimated else "Return", "win": "Games won"}
+    titles = {
+        "return": "Discounted return, estimated" if is_estimated else "Return",
+        "win": "Games won",
+    }
     across = "updates" if "log" in run.record else "steps of training"
     width = 3.7 if len(drawn) > 2 else 4.6
     return [

@@ -41,10 +41,10 @@ class Player:
         """From arrays `[B, ...]`: the action's leaves by name, as the environment takes them.
 
         `mask` may have no columns where nothing is masked. A player with memory adds the next
-        `state`, and one that samples from a policy adds `log_prob`, in the policy's scale.
+        `state`, and one that samples adds `log_prob`, in the policy's scale.
         """
         spaces, count = self.spaces, len(mask)
-        mask = self._full_mask(mask)
+        mask = self._allowed(observation, mask)
         scores = self.rng.random(mask.shape) + mask
         choices = iter(np.split(scores, np.cumsum(spaces.mask_counts)[:-1].astype(int), axis=1))
         action = {}
@@ -57,7 +57,11 @@ class Player:
             else:
                 picked = np.stack([next(choices).argmax(1) for _ in range(leaf.size)], 1)
                 action[leaf.name] = picked.reshape(count, *leaf.shape) + leaf.start
-        return action
+        # Each choice is uniform over its allowed values, and each number over [-1, 1].
+        starts = np.cumsum([0, *spaces.mask_counts])[:-1]
+        options = np.add.reduceat(mask, starts, axis=1, dtype=int) if mask.size else mask
+        numbers = spaces.action_size - len(starts)
+        return action | {"log_prob": -np.log(options, dtype=float).sum(1) - numbers * np.log(2)}
 
     def check(self, action: Arrays, mask: np.ndarray) -> None:
         """Refuses a batch of actions if one is outside the space or forbidden by the mask."""
@@ -81,8 +85,13 @@ class Player:
         shown = str(value) if isinstance(value, np.generic) else repr(value)
         raise UsageError(f"{self.role} gave {shown:.60}{where}, {fault}")
 
-    def _full_mask(self, mask: np.ndarray) -> np.ndarray:
-        return mask if mask.size else np.ones((len(mask), self.spaces.mask_size), bool)
+    def _allowed(self, observation: list[np.ndarray], mask: np.ndarray) -> np.ndarray:
+        """`[B, mask_size]`, also where nothing is masked. A pointer's padding is not allowed."""
+        layout = self.spaces.observation_layout
+        allowed = mask.copy() if mask.size else np.ones((len(mask), self.spaces.mask_size), bool)
+        if (pointer := layout.pointer) and pointer.mask:
+            allowed[:, : pointer.limit] &= observation[layout.names.index(pointer.mask.name)] != 0
+        return allowed
 
 
 class NetworkPlayer(Player):
@@ -166,7 +175,8 @@ class FunctionPlayer(Player):
         typed = [
             x.astype(leaf.space.dtype) for leaf, x in zip(layout.leaves, observation, strict=True)
         ]
-        for row, allowed in enumerate(self._full_mask(mask)):
+        mask = self._allowed(observation, mask)
+        for row, allowed in enumerate(mask):
             more = [allowed.copy() if allowed.size else None] if self._takes_mask else []
             parts = list(map(self._names.shown, layout.names, [x[row] for x in typed]))
             answer = functions[row](layout.unflatten(parts), *more)
