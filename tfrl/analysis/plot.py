@@ -17,6 +17,7 @@ from matplotlib.ticker import EngFormatter
 
 from tfrl.analysis import AXES, curves
 from tfrl.analysis.curves import Curve
+from tfrl.analysis.figures import use_fonts_for_names
 from tfrl.analysis.runs import Experiment, StoredRun, find_runs, group_seeds, separately
 from tfrl.errors import UsageError, suggest
 from tfrl.files import PathLike, atomic_path
@@ -115,6 +116,7 @@ def draw(
         text.set_parse_math(False)
     if title:
         figure.suptitle(title, parse_math=False)
+    use_fonts_for_names(figure)
     return figure
 
 

@@ -42,6 +42,8 @@ def train_recorded(
             # Weights that came from elsewhere must survive a kill before the first checkpoint.
             recorder.save_checkpoint(trainer)
         trainer.train(steps=plan.steps)
+        if "judgement" in origin_of(learner):
+            directory.describe(origin_of(learner))
     if signals.signal is not None:
         _log.warning("Saved at step %s. Go on with --resume.", f"{learner.steps:,}")
         raise signals.exit()

@@ -13,6 +13,7 @@ from tfrl.logs.native import Header, check_destination, write_log
 from tfrl.spaces.actions import box_scale
 from tfrl.spaces.features import candidates_leaf, state_leaves
 from tfrl.training.evaluation import EvaluationResult, Evaluator
+from tfrl.training.players import is_function
 
 
 class LoggingEvaluator(Evaluator):
@@ -22,7 +23,8 @@ class LoggingEvaluator(Evaluator):
         check_destination(path)
         check_size("The observation", features=sum(leaf.size for leaf in state_leaves(envs.spaces)))
         super().__init__(agent, envs, **options)
-        self._path = path
+        # A function may draw its actions, and nothing says with what chances.
+        self._path, self._knows_chances = path, not is_function(agent)
 
     def __call__(self) -> EvaluationResult:
         self._columns: dict[str, list[np.ndarray]] = defaultdict(list)
@@ -53,7 +55,7 @@ class LoggingEvaluator(Evaluator):
         action = [output[leaf.name] for leaf in leaves]
         row["action"] = action[0] if spaces.is_discrete else _side_by_side(action)
         log_prob = output.get("log_prob", np.zeros(len(active))).astype(np.float64)
-        if spaces.is_discrete:
+        if spaces.is_discrete and self._knows_chances:
             row["propensity"] = np.exp(log_prob)
         elif "log_prob" in output:
             # The policy's density is over [-1, 1]; the log's is over the environment's actions.

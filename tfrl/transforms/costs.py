@@ -58,12 +58,15 @@ class CostLimits(Transform):
 
     Attributes:
         evaluated: The fields of a `CostReport` on the agent's present weights, if there is one.
+        episodes: The costs and the length of each episode that has ended since the last batch. A
+            collector sets them if its batches hold `interrupted` pieces of episodes.
     """
 
     def __init__(self, limits: Mapping[str, float]) -> None:
         self._limits = dict(limits)
         self.critics: list[CostCritic] = []
         self.evaluated: dict[str, Any] | None = None
+        self.episodes: list[list[float]] = []
         self._is_used = False
 
     def __bool__(self) -> bool:
@@ -90,11 +93,12 @@ class CostLimits(Transform):
         self.evaluated = None
         costs, valid = self._costs_of(batch), np.asarray(batch.valid)
         signals = np.concatenate([costs, np.asarray(batch.reward)[..., None]], -1)
-        self._units.observe(signals, np.asarray(batch.continues), valid)
-        ends = np.asarray(batch.done)
-        if batch.interrupted is not None:
-            ends = ends & ~np.asarray(batch.interrupted)
-        episodes = controller.finished(costs, ends, valid)
+        if batch.interrupted is None:
+            self._units.observe(signals, np.asarray(batch.continues), valid)
+            episodes = controller.finished(costs, np.asarray(batch.done), valid)
+        else:
+            self._units.observe(signals, batch.continues | batch.interrupted, valid)
+            episodes, self.episodes = np.reshape(self.episodes, (-1, len(self._limits) + 1)), []
         # Until the policy learns, no multiplier changes its costs.
         waiting = getattr(config, "learning_starts", 0), agent.guidance.lengths()["hold_steps"]
         if agent.steps >= max(waiting):
