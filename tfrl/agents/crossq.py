@@ -5,6 +5,7 @@ import tensorflow as tf
 from tfrl.agents.common.soft_control import SoftControlAgent
 from tfrl.configs.algorithms import CrossQConfig
 from tfrl.errors import UsageError
+from tfrl.models.history import Role
 from tfrl.ops.control import Metrics
 from tfrl.programs.compiled import Knobs
 from tfrl.programs.tracing import added_losses
@@ -66,7 +67,8 @@ class CrossQ(SoftControlAgent[CrossQConfig]):
         following = self.sample_action(sample.next_observation, noise[0], sample.next_action_mask)
         actions = _joined(self.flat_action(sample), following.action)
         with tf.GradientTape() as tape:
-            both = map(self.model.recall, (sample.observation, sample.next_observation))
+            pair = sample.observation, sample.next_observation
+            both = [self.model.recall(observation, role=Role.CRITIC) for observation in pair]
             observations, memory = map_structure(_joined, *both)
             q, next_q = tf.split(self.model.q_values(observations, actions, True, **memory), 2, 1)
         next_value = self.pooled_q(next_q) + following.bonus(temperature)

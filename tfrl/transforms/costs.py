@@ -1,5 +1,6 @@
 """`cost_limits` inside an agent: a critic and a Lagrange multiplier for each cost."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import tensorflow as tf
 from tfrl.configs.limits import EVALUATED_COSTS
 from tfrl.envs.infos import column_name
 from tfrl.errors import UsageError
+from tfrl.models.history import Role
 from tfrl.ops.control import Metrics
 from tfrl.optim.rates import CRITIC_RATE
 from tfrl.optim.stand_in import StandIn
@@ -236,7 +238,8 @@ class ReplayCostLimits(CostLimits):
 
     def _as_one_batch(self, *pairs: tuple[Any, Any]) -> list[tf.Tensor]:
         """The values of each pair of observations and actions, under one batch's statistics."""
-        parts = [(*self._agent.model.recall(observation), action) for observation, action in pairs]
+        recall = functools.partial(self._agent.model.recall, role=Role.CRITIC)
+        parts = [(*recall(observation), action) for observation, action in pairs]
         observation, memory, action = map_structure(lambda *x: tf.concat(x, 0), *parts)
         return tf.split(self._value(observation, action, True, **memory), len(pairs))
 
