@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from tfrl.configs.base import override, setting
 from tfrl.configs.encode import read_encode
 from tfrl.configs.schedules import SCHEDULES
+from tfrl.configs.sizes import by_size
 from tfrl.configs.teaching import TeachingConfig
 from tfrl.errors import UsageError
 
@@ -183,7 +184,7 @@ class OffPolicyConfig(AgentConfig):
     )
     n_step: int = setting(1, "Rewards that a target sums before it bootstraps.", minimum=1)
     recurrent: str | None = override(JointLossConfig, "recurrent", None)
-    recurrent_size: int = override(JointLossConfig, "recurrent_size", 64)
+    recurrent_size: int = by_size(JointLossConfig, "recurrent_size", 32, 64, 64)
     previous_action: bool = override(JointLossConfig, "previous_action", True)
     sequence_length: int = setting(
         8, "With a memory, consecutive steps that stay together in a minibatch.", minimum=1
