@@ -2,6 +2,7 @@
 from . import sequence as sequence
 from .agents.a2c import A2C as A2C
 from .agents.acer import ACER as ACER
+from .agents.bandit import Bandit as Bandit
 from .agents.base import Agent as Agent
 from .agents.bc import BC as BC
 from .agents.cql import CQL as CQL
@@ -21,11 +22,14 @@ from .agents.td3 import DDPG as DDPG
 from .agents.td3 import TD3 as TD3
 from .agents.td3_bc import TD3BC as TD3BC
 from .agents.trpo import TRPO as TRPO
-from .analysis.comparison import compare as compare
 from .api.exports import export as export
+from .api.plots import compare as compare
 from .api.plots import plot as plot
 from .api.policies import evaluate as evaluate
 from .api.policies import load as load
+from .api.reviews import explain as explain
+from .api.reviews import report as report
+from .api.reviews import robustness as robustness
 from .api.runs import train as train
 from .api.sweeps import train_seeds as train_seeds
 from .api.sweeps import tune as tune
@@ -43,6 +47,7 @@ from .logs.demonstrations import read_demonstrations as read_demonstrations
 from .models.action_critics import ActionCriticModel as ActionCriticModel
 from .models.action_critics import ActionCriticNetwork as ActionCriticNetwork
 from .models.actor_critic import ActorCriticModel as ActorCriticModel
+from .models.bandit import BanditModel as BanditModel
 from .models.continuous import ContinuousModel as ContinuousModel
 from .models.parametric import ParametricQModel as ParametricQModel
 from .models.q import QModel as QModel

@@ -36,7 +36,7 @@ from tfrl.optim.rates import CRITIC_RATE, RATE
 from tfrl.optim.target import Target
 from tfrl.programs.compiled import Knobs, UpdateCompiler
 from tfrl.programs.threads import choose_threads
-from tfrl.programs.tracing import dependencies
+from tfrl.programs.tracing import convolves_slowly, dependencies
 from tfrl.replay.sources import Source
 from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
@@ -486,10 +486,9 @@ class Agent(Generic[ConfigT, ModelT]):
             self.num_envs = None
             raise
         inputs = self.model.example_inputs(1, masked=False, sample=False)
-        *_, convolves = dependencies(
-            lambda: self.model.serve(map_structure(tf.constant, inputs), True), []
+        convolves = convolves_slowly(
+            lambda: self.model.serve(map_structure(tf.constant, inputs), True)
         )
-        # XLA's convolutions are many times slower than TensorFlow's own inside a loop on a CPU.
         is_faster = not convolves or "GPU" in self.optimization.guard.culprit.device
         self.compiler.use_xla = is_faster and supports_xla(self.model)
 

@@ -5,7 +5,7 @@ import functools
 import pkgutil
 from typing import Any
 
-from tfrl.configs import algorithms, imitation, llm, offline, sequence
+from tfrl.configs import algorithms, bandit, imitation, llm, offline, sequence
 from tfrl.configs.learner import LearnerConfig
 from tfrl.errors import UsageError, import_user_code, suggest
 
@@ -52,6 +52,7 @@ ALGORITHMS = _by_name(
     td3=(algorithms.TD3Config, "td3:TD3"),
     sac=(algorithms.SACConfig, "sac:SAC"),
     crossq=(algorithms.CrossQConfig, "crossq:CrossQ"),
+    bandit=(bandit.BanditConfig, "bandit:Bandit"),
     cql=(offline.CQLConfig, "cql:CQL"),
     parametric_dqn=(offline.ParametricDQNConfig, "parametric_dqn:ParametricDQN"),
     td3_bc=(offline.TD3BCConfig, "td3_bc:TD3BC"),
