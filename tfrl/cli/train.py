@@ -17,6 +17,7 @@ from absl import flags
 
 from tfrl.cli import binary, common, seeds, training
 from tfrl.origins import origin_of
+from tfrl.training.cost_report import cost_report, stored_report
 
 _NO_JUDGEMENT = "Verdict: unknown. No episodes were held out or played."
 
@@ -57,6 +58,8 @@ def _summary(run: Any, request: Any) -> str:
             f"{score}: best {trainer.best_score:.6g} at step {trainer.best_step:,}, "
             f"last {trainer.last_score:.6g}."
         )
+    if costs := stored_report(trainer.best_weights):
+        lines.append(f"Costs: best {costs}; last {cost_report(run.agent)}.")
     folder = shlex.quote(str(run.run_dir))
     network = training.code_flags(request, "algo", "model", "torso", "transforms")
     env = training.code_flags(request, "wrappers", "env", "opponent")
