@@ -94,7 +94,8 @@ def test_a_memory_of_mixed_actions_is_carried_as_by_the_live_model(tmp_path, alg
 def test_a_users_torso_on_large_values_acts_as_the_live_model(tmp_path):
     def torso():
         layers = [keras.layers.Conv1D(4, 2, activation="gelu"), keras.layers.BatchNormalization()]
-        return keras.Sequential([*layers, keras.layers.MaxPooling1D(), keras.layers.Flatten()])
+        layers += [keras.layers.MaxPooling1D(), keras.layers.GRU(3), keras.layers.Flatten()]
+        return keras.Sequential(layers)
 
     keras.utils.set_random_seed(0)
     times = gym.Box(1.7e9, 1.7e9 + 1, (5, 2), np.float64)

@@ -6,13 +6,16 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import keras
 import tensorflow as tf
 
 from tfrl.errors import StorageError, UsageError
 from tfrl.files import atomic_path
+from tfrl.models.base import Model
+from tfrl.models.sublayers import sublayers
 from tfrl.serving.c import network, sources
 from tfrl.serving.check import CHECKED_ROWS, converting, live_outputs, tolerances
 from tfrl.serving.describe import describe_function
@@ -59,7 +62,7 @@ def write(signature: Signature, manifest: Manifest, folder: Path, *, prefix: str
     expected = live_outputs(function, example)
     traced = require_portable(trace(function, signature.specs(noise=samples)))
     one_row = {k: tf.TensorSpec((1, *x.shape[1:]), x.dtype, k) for k, x in example.items()}
-    with converting("C"):
+    with converting("C"), _unrolled(signature.model):
         generated = network.generate(to_proto(function, one_row, signature.spaces))
     case_bytes = sum(array[:1].nbytes for array in (*example.values(), *expected.values()))
     count = max(_CASE_BYTES // case_bytes, _MIN_CASES)
@@ -76,6 +79,19 @@ def write(signature: Signature, manifest: Manifest, folder: Path, *, prefix: str
     with contextlib.ExitStack() as renames:  # None is replaced until all are written.
         for name, text in files.items():
             renames.enter_context(atomic_path(folder / name)).write_text(text, encoding="utf-8")
+
+
+@contextlib.contextmanager
+def _unrolled(model: Model) -> Iterator[None]:
+    """Has Keras's recurrent layers write out their steps, since the generator takes no loop."""
+    looping = [x for x in sublayers(model) if isinstance(x, keras.layers.RNN) and not x.unroll]
+    try:
+        for layer in looping:
+            layer.unroll = True
+        yield
+    finally:
+        for layer in looping:
+            layer.unroll = False
 
 
 def _file_names(prefix: str) -> list[str]:

@@ -87,6 +87,12 @@ def _generator() -> Any:
 def _simplified(proto: Any) -> Any:
     """With its constants folded, and without the inputs that nothing reads."""
     onnx, runtime = import_extra("onnx", "c"), import_extra("onnxruntime", "c")
+    # tf2onnx writes a reshape that changes nothing with no axes, which the generator refuses.
+    empty = {tensor.name for tensor in proto.graph.initializer if 0 in tensor.dims}
+    for node in proto.graph.node:
+        if node.op_type == "Unsqueeze" and node.input[1] in empty:
+            node.op_type = "Identity"
+            del node.input[1]
     options = runtime.SessionOptions()
     # Higher levels bring in operators of ONNX Runtime's own.
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
