@@ -82,7 +82,7 @@ def test_each_model_family_acts_as_the_live_model(name, tmp_path):
 )
 def test_a_memory_of_mixed_actions_is_carried_as_by_the_live_model(tmp_path, algorithm, actions):
     spaces = tfrl.Spaces(Plant.observation_space, actions)
-    model = policies.shaken(algorithm(spaces, hidden=(8,), recurrent="gru", recurrent_size=4).model)
+    model = policies.shaken(algorithm(spaces, hidden=(8,), recurrent="gru", recurrent_size=7).model)
     inputs, arguments = policies.draw_inputs(model, 40)
     model.encoder.fit(inputs)
     folder = tfrl.export(model, tmp_path, format="c")

@@ -112,7 +112,7 @@ def test_an_export_that_loses_return_is_refused_and_one_that_only_differs_is_not
     evaluation = {"env_kwargs": {"prize": 0}, "episodes": 3}
     path = tfrl.export(model, tmp_path, env=Compare, evaluation=evaluation, **INT8)
     report = tfrl.Policy.load(path).manifest["quantization"]
-    assert report["agreement"] < 0.8
+    assert report["agreement"] < 0.75
     assert (report["return"], report["original_return"], report["episodes"]) == (1, 1, 3)
 
 

@@ -96,7 +96,7 @@ def _environment(run_dir: str, agent: Any, is_model: bool) -> dict[str, Any]:
             if env or opponent or origin_of(agent)["run"].get("policies") is None:
                 env, options = common.environment(FLAGS, run_dir)
                 options["opponent"] = opponent
-    return {"env": env, "evaluation": options | {"episodes": FLAGS.episodes}} if env else {}
+    return {"env": env, "evaluation": options | ({"episodes": FLAGS.episodes} if env else {})}
 
 
 def _findings(path: Path) -> dict[str, Any]:

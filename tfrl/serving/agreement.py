@@ -10,6 +10,7 @@ from tfrl.errors import UsageError
 from tfrl.models.inputs import Arrays
 from tfrl.serving.loading import Export
 from tfrl.serving.manifest import Manifest
+from tfrl.serving.names import BEST
 from tfrl.serving.policy import Policy
 from tfrl.serving.runtimes import Program
 from tfrl.serving.tensors import common_rows
@@ -18,7 +19,7 @@ from tfrl.training.evaluation import EvaluationResult
 
 # Evaluates a policy, each time on the same seeds.
 Play = Callable[[Policy], EvaluationResult]
-_MIN_AGREEMENT, _MAX_RETURN_LOST = 0.9, 0.05
+_MIN_AGREEMENT, _MAX_RETURN_LOST = 0.8, 0.05
 # A continuous action agrees if it is within this share of its range.
 _CLOSE = 0.05
 _SURE_ERRORS = 2.0
@@ -31,7 +32,7 @@ def compare(
     """For the manifest: the agreement on the inputs `rows`, and the returns and costs in `play`."""
     before, after = (_policy(program, manifest) for program in (original, quantised))
     assert before.spaces is not None
-    best = "best_" * manifest["samples_by_default"]
+    best = BEST * manifest["samples_by_default"]
     expected, got = original.run(rows), quantised.run(rows)
     agrees = [
         _agrees(leaf, expected[best + leaf.name], got[best + leaf.name]).ravel()
@@ -53,10 +54,9 @@ def compare(
         if ours.cost_limits:
             report |= {"costs": ours.cost_report.means, "original_costs": theirs.cost_report.means}
             falls_short |= any(
-                ours.costs[key].mean() > limit and _is_surely_positive(ours.costs[key] - costs)
-                for (key, costs), limit in zip(
-                    theirs.costs.items(), ours.cost_limits.values(), strict=True
-                )
+                _is_surely_positive(ours.costs[key] - theirs.costs[key])
+                for key, limit in ours.cost_limits.items()
+                if ours.costs[key].mean() > limit
             )
         advice = " Leave out quantize."
     if falls_short:

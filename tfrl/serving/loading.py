@@ -44,6 +44,8 @@ def find_exports(path: PathLike) -> list[Path]:
         raise UsageError(f"{path} holds exports in several formats. Name one: {choices}.")
     if os.path.isfile(path / "run.json"):
         raise UsageError(f"{path} is a run. Export it first: tfrl export {path} --out=FOLDER.")
+    if not (versions or files) and any(path.glob("*_manifest.json")):
+        raise UsageError(f"{path} holds C, which only your own program runs. Export it as litert.")
     if not (versions or files):
         raise UsageError(
             f"There is no export at {path}. Name a SavedModel's folder or the one above it, or a "

@@ -217,7 +217,8 @@ def greedy_mixture(best: tf.Tensor, count: int, mask: tf.Tensor | None, epsilon:
     if mask is not None:
         allowed = tf.cast(mask, tf.float32)
         uniform = allowed / tf.reduce_sum(allowed, -1, keepdims=True)
-    return (1 - epsilon) * tf.one_hot(best, count) + epsilon * uniform
+    # LiteRT's converter loses the batch axis of a product with zero.
+    return tf.one_hot(best, count, on_value=1.0 - epsilon, off_value=0.0) + epsilon * uniform
 
 
 @contextlib.contextmanager

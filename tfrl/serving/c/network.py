@@ -87,12 +87,7 @@ def _generator() -> Any:
 def _simplified(proto: Any) -> Any:
     """With its constants folded, and without the inputs that nothing reads."""
     onnx, runtime = import_extra("onnx", "c"), import_extra("onnxruntime", "c")
-    # tf2onnx writes a reshape that changes nothing with no axes, which the generator refuses.
-    empty = {tensor.name for tensor in proto.graph.initializer if 0 in tensor.dims}
-    for node in proto.graph.node:
-        if node.op_type == "Unsqueeze" and node.input[1] in empty:
-            node.op_type = "Identity"
-            del node.input[1]
+    _drop_empty_arguments(proto.graph)
     options = runtime.SessionOptions()
     # Higher levels bring in operators of ONNX Runtime's own.
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
@@ -107,6 +102,17 @@ def _simplified(proto: Any) -> Any:
     for unread in [tensor for tensor in graph.input if tensor.name not in read]:
         graph.input.remove(unread)
     return proto
+
+
+def _drop_empty_arguments(graph: Any) -> None:
+    """tf2onnx writes "no axes" and "no region" as empty tensors, which the generator refuses."""
+    empty = {tensor.name for tensor in graph.initializer if 0 in tensor.dims}
+    for node in graph.node:
+        if node.op_type == "Unsqueeze" and node.input[1] in empty:
+            node.op_type = "Identity"
+            del node.input[1]
+        elif node.op_type == "Resize":
+            node.input[:] = ["" if name in empty else name for name in node.input]
 
 
 def _self_contained(source: str) -> str:
