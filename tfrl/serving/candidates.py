@@ -82,9 +82,27 @@ def explored(
     probabilities[row, greedy] += 1 - epsilon
     anything = np.where(mask, rng.random(mask.shape), -1).argmax(axis=1)
     chosen = np.where(rng.random(len(mask)) < epsilon, anything, greedy)
-    propensity = probabilities[row, chosen].astype(np.float32)
+    return _with_choice(best, probabilities, chosen, first_action)
+
+
+def explored_by_gaps(
+    best: Arrays, mask: np.ndarray, greed: float, first_action: int, rng: np.random.Generator
+) -> Arrays:
+    """The same for a bandit; see `tfrl.models.bandit.inverse_gap_weights`."""
+    row, greedy = np.arange(len(mask)), best["action"] - first_action
+    gaps = np.where(mask, best["scores"][row, greedy, None] - best["scores"], 0).astype(float)
+    probabilities = mask / (mask.sum(axis=1, keepdims=True) + greed * gaps)
+    probabilities[row, greedy] += 1 - probabilities.sum(axis=1)
+    chosen = (probabilities / rng.exponential(size=mask.shape)).argmax(axis=1)
+    return _with_choice(best, probabilities, chosen, first_action)
+
+
+def _with_choice(
+    best: Arrays, probabilities: np.ndarray, chosen: np.ndarray, first_action: int
+) -> Arrays:
+    propensity = probabilities[np.arange(len(chosen)), chosen].astype(np.float32)
     return best | {
-        "action": (chosen + first_action).astype(greedy.dtype),
+        "action": (chosen + first_action).astype(best["action"].dtype),
         BEST + "action": best["action"],
         "probabilities": probabilities.astype(np.float32),
         "propensity": propensity,

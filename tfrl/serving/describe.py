@@ -4,6 +4,7 @@ from typing import Any
 
 from tfrl.configs.limits import cost_limits_of
 from tfrl.errors import UsageError
+from tfrl.models.bandit import BanditModel
 from tfrl.models.base import Model
 from tfrl.models.parametric import ParametricQModel
 from tfrl.models.q import QModel
@@ -34,6 +35,7 @@ def describe_policy(signature: Signature, *, samples_by_default: bool) -> Manife
     model, epsilon = signature.model, signature.epsilon
     spaces, seen = signature.spaces, seen_by(model)
     inputs = spaces.observation_layout.names
+    samples_by_gaps = epsilon is None and isinstance(model, BanditModel)
     if epsilon is None and isinstance(model, QModel):
         epsilon = float(str(model.epsilon.numpy()))  # 0.05, not its float32 neighbour in full.
     return {
@@ -43,6 +45,8 @@ def describe_policy(signature: Signature, *, samples_by_default: bool) -> Manife
         "action_names": action_names(spaces),
         "samples_by_default": samples_by_default,
         "epsilon": epsilon,
+        # How a bandit explores among any number of candidates, for scores in reward units.
+        "greed": float(model.greed / model.value_scale) if samples_by_gaps else None,
         "noise": {"uniform": signature.noise.uniform, "normal": signature.noise.normal},
         "has_value": signature.has_value,
         "state_size": model.state_size,

@@ -9,7 +9,7 @@ from tfrl.errors import UsageError
 from tfrl.files import PathLike
 from tfrl.models.inputs import Arrays, NoiseSpec, PolicyStep
 from tfrl.serving import names
-from tfrl.serving.candidates import best_of_any_number, explored
+from tfrl.serving.candidates import best_of_any_number, explored, explored_by_gaps
 from tfrl.serving.interface import Interface, SpacesInterface
 from tfrl.serving.loading import Export, find_exports, load_export
 from tfrl.serving.manifest import Manifest
@@ -224,6 +224,9 @@ class Policy:
         if self._offered:
             assert self.manifest
             mask = arrays[names.MASK]
+            if draw and (greed := self.manifest.get("greed")) is not None:
+                best = best_of_any_number(self._full.best, arrays, self._offered, first)
+                return explored_by_gaps(best, mask, greed, first, self._rng)
             best = best_of_any_number(runners.best, arrays, self._offered, first)
             return (
                 explored(best, mask, self.manifest["epsilon"], first, self._rng) if draw else best

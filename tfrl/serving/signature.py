@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import UsageError
+from tfrl.models.bandit import BanditModel
 from tfrl.models.base import Model, Tensors
 from tfrl.models.inputs import APPLIED_LOG_PROB, POLICY_SCALE, Arrays, NoiseSpec
 from tfrl.models.q import QModel, epsilon_greedy
@@ -204,6 +205,8 @@ def _score_actions(
     """
     if isinstance(model, QModel):
         q, _ = model.q_and_state(observation, state)
+        if isinstance(model, BanditModel):
+            return apply_mask(q * model.value_scale, mask), model.probabilities(q, mask)
         best, epsilon = argmax(apply_mask(q, mask)), tf.convert_to_tensor(model.epsilon)
         probabilities = greedy_mixture(best, model.num_actions, mask, epsilon)
         return apply_mask(q * model.value_scale, mask), probabilities
