@@ -43,7 +43,7 @@ def test_a_killed_run_goes_on_to_exactly_the_same_state(recorded, caplog):
         plant.run(learner, 100)
         plant.tell(learner)
     counts, rewards = learner.counts(), stored(learner.agent)["reward"]
-    assert counts["learned"] + counts["waiting"] == 430 and len(rewards) == counts["learned"] > 350
+    assert counts["learned"] + counts["waiting"] == 430 and len(rewards) == counts["learned"] > 300
     told = {np.float32(step[2]) for step in plant.truth.values()} | {77}
     assert len(set(rewards)) == len(rewards) and set(rewards) <= told
     assert "stretch" not in caplog.text

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,8 @@ class JournalCollector(Collector):
 
     Attributes:
         ids: The decisions in the latest batch.
+        give_way: Called between short stretches of Python, so that other threads need not wait.
+        on_updating: Called as an update begins.
         ledger: The steps that still wait for a reward or a result.
     """
 
@@ -82,6 +84,8 @@ class JournalCollector(Collector):
             self._corrections = Corrections(replay, self.num_envs, self.records, has_replay)
         self._counts = dict.fromkeys(("decisions", "reports", "learned", "left_out"), 0)
         self.ids: list[str] = []
+        self.give_way: Callable[[], None] = lambda: None
+        self.on_updating: Callable[[], None] = lambda: None
         self._ended: list[Finished] = []
 
     def counts(self) -> dict[str, int]:
@@ -95,6 +99,7 @@ class JournalCollector(Collector):
     def read_batch(self) -> bool:
         """Reads on until a batch is complete, or the journal ends. Returns whether one is."""
         while not (is_complete := self._backlog.has_batch(len(self.ledger.open))):
+            self.give_way()
             if (entry := self.journal.read()) is None:
                 break
             is_report, record = entry
@@ -105,6 +110,7 @@ class JournalCollector(Collector):
         return is_complete
 
     def collect(self) -> Batch:
+        self.give_way()
         columns = self._backlog.take_columns()
         ids = [[step.id for step in column] for column in columns]
         if self._corrections:
@@ -116,7 +122,15 @@ class JournalCollector(Collector):
             self._agent.limits.episodes = [
                 [*(info[key] for key in self._costs), length] for _, _, length, info in self._ended
             ]
+        self.give_way()
         return batch_of_steps(columns, self._length, self.records, self.step_info, self.extras)
+
+    def learn(self, update: Callable[[], None]) -> float:
+        self.give_way()
+        self.on_updating()
+        update()
+        self.give_way()
+        return 0.0
 
     def take_episodes(self) -> list[Finished]:
         ended, self._ended = self._ended, []

@@ -155,12 +155,12 @@ class Decider:
         if not math.isfinite(log_prob):
             raise DivergedError("The policy's outputs are not finite for this observation.")
         fields: Fields = {"action": records.action_field([outputs[name] for name in names])}
-        if self._spaces.is_discrete:
+        if records.is_choice:
             fields["propensity"] = math.exp(log_prob)
         elif is_own:
             applied = float(outputs[APPLIED_LOG_PROB][0]) if self._keeps_draw else log_prob
             fields["log_prob"] = applied - records.log_stretch
-        if self._keeps_draw or not (is_own or self._spaces.is_discrete):
+        if self._keeps_draw or not (is_own or records.is_choice):
             drawn = records.action_field([outputs[POLICY_SCALE + name] for name in names])
             fields["draw"] = {"action": drawn, "log_prob": log_prob}
         if self._extras:

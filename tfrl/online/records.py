@@ -30,7 +30,7 @@ class Records:
     """
 
     def __init__(self, spaces: Spaces) -> None:
-        self.spaces = spaces
+        self.spaces, self.is_choice = spaces, spaces.is_discrete
         self._state, self._offered = state_leaves(spaces), candidates_leaf(spaces)
         self._state_size = sum(leaf.size for leaf in self._state)
         self._state_spans = _spans(self._state)
@@ -105,14 +105,14 @@ class Records:
 
     def action_field(self, leaves: Sequence[np.ndarray]) -> int | list[float]:
         """The field for the leaves `[1, ...]` of an action in the environment's units."""
-        if not self.spaces.is_discrete:
+        if not self.is_choice:
             return [float(x) for leaf in leaves for x in leaf.ravel().tolist()]
         return int(leaves[0][0]) - (int(self._centre[0]) if self._offered else 0)
 
     def read_observation(self, fields: Mapping[str, Any], chosen: int | None = None) -> Arrays:
         """The arrays by leaf, and `ALLOWED`. Of too many candidates, the `chosen` one stays."""
         arrays, mask = self._read_state(fields.get("observation")), fields.get(MASK)
-        if self._offered and self.spaces.is_discrete and len(self._offered.shape) == 2:
+        if self._offered and self.is_choice and len(self._offered.shape) == 2:
             arrays[self._offered.name], mask = self._read_candidates(fields, chosen)
         elif self._offered:
             arrays[self._offered.name] = _shaped(fields[CANDIDATES], self._offered)
@@ -129,7 +129,7 @@ class Records:
 
     def read_action(self, action: Any, decision: Mapping[str, Any]) -> list[float]:
         """An `action` for that `decision`, as a vector in the policy's scale."""
-        if not self.spaces.is_discrete:
+        if not self.is_choice:
             return list(
                 ((np.reshape(action, len(self._centre)) - self._centre) / self._radius).tolist()
             )

@@ -28,6 +28,8 @@ from tfrl.training.episodes import Episodes
 from tfrl.training.trainer import Trainer
 
 _SECONDS_PER_SYNC = 1.0
+# How long the learner steps back for calls that are under way.
+_PAUSE_SECONDS, _MAX_PAUSES = 5e-4, 6
 
 
 class Decision(NamedTuple):
@@ -266,16 +268,19 @@ class _Loop(Pace):
 
     def on_settled(self, trainer: Trainer[Any], metrics: dict[str, float]) -> None:
         if self._is_ready.is_set():
+            self._give_way()
             weights = self.decider.read_weights()
+            self._give_way()
             with self.lock:
                 self.decider.take(*weights)
+        self._sync_if_due()
         super().on_settled(trainer, metrics)
-        self._note_progress()
 
     def wait(self, trainer: Trainer[Any]) -> None:
         if not self._is_ready.is_set():
             self._open(trainer)
-        self._note_progress()
+        self._wake_tellers()
+        self._sync_if_due()
         self._has_work.wait(POLL_SECONDS)
         self._has_work.clear()
 
@@ -288,15 +293,25 @@ class _Loop(Pace):
         self.header = {"version": 1, "manifest": manifest}
         if self._folder:
             self.writer = DecisionWriter(self._folder, self._plan.config.missing_reward)
+        self.collector.give_way, self.collector.on_updating = self._give_way, self._wake_tellers
         self._is_ready.set()
 
     def on_train_begin(self, trainer: Trainer[Any]) -> None:
         self.trainer = trainer
         super().on_train_begin(trainer)
 
-    def _note_progress(self) -> None:
+    def _give_way(self) -> None:
+        """A caller lets go of the GIL for its network and its writes, and needs it back."""
+        for _ in range(_MAX_PAUSES):
+            if not self.lock.locked():
+                return
+            time.sleep(_PAUSE_SECONDS)
+
+    def _wake_tellers(self) -> None:
         with self._progress:
             self._progress.notify_all()
+
+    def _sync_if_due(self) -> None:
         if time.monotonic() > self._synced + _SECONDS_PER_SYNC:
             self.writer.sync()
             self._synced = time.monotonic()
@@ -314,8 +329,7 @@ class _Loop(Pace):
         finally:
             self._has_ended = True
             self._is_ready.set()
-            with self._progress:
-                self._progress.notify_all()
+            self._wake_tellers()
 
 
 def _spaces(observation: Any, action: Any, masked: bool, encode: Any) -> Spaces:

@@ -50,7 +50,7 @@ class Step:
     @classmethod
     def of(cls, record: Mapping[str, Any], records: Records, state_size: int) -> Self:
         """From a decision's line in a journal."""
-        is_choice, log_prob = records.spaces.is_discrete, None
+        is_choice, log_prob = records.is_choice, None
         action = records.read_action(record["action"], record)
         if "draw" in record:
             action, log_prob = record["draw"]["action"], record["draw"]["log_prob"]
