@@ -7,8 +7,7 @@ python -m benchmarks.speed --table
 Each library builds and warms up a case in a fresh process, so nothing is compiled yet. Then they
 take turns at timed slices, and each round gives a ratio. A peer runs on one thread or on all cores,
 whichever was faster in its warm-up; tfrl runs from Python, with nothing set. Run this on an
-idle machine. Results replace those in speed.json and in the README's chart. With all cases, the
-cold command of cold_start.py is timed too.
+idle machine. Results replace those in speed.json and in the README's chart.
 """
 
 import argparse
@@ -21,7 +20,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks import cold_start, speed_report
+from benchmarks import speed_report
 from benchmarks.speed_bounds import bound
 from benchmarks.speed_cases import CASES
 from benchmarks.speed_report import NAMES, Result
@@ -119,8 +118,6 @@ def main() -> None:
         print(speed_report.row(name, result), flush=True)
         if not (arguments.no_peers or arguments.short):
             save(name, result)
-    if arguments.cases == "*" and not arguments.no_peers:
-        cold_start.compare(python, seeds=(0, 1, 2))
 
 
 if __name__ == "__main__":

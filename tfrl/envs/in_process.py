@@ -1,7 +1,7 @@
 """Gymnasium environments stepped one after another in this process."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -64,6 +64,12 @@ class InProcessEnvs(Envs):
         # Observations of this shape are copied without further checks.
         self._plain_shape = leaf.shape if is_plain and not self.spaces.masked else None
         self._observe(0, observation, info, self.arrays.observation, self.arrays.mask)
+        # Each result, and the array in which it is acted on next.
+        arrays, action = self.arrays, self.spaces.action
+        self._handed_on = [*zip(arrays.next_observation, arrays.observation, strict=True)]
+        self._handed_on += [(arrays.next_mask, arrays.mask)] * self.spaces.masked
+        # Actions of this type are the rows of one array.
+        self._row_type = action.dtype if self.spaces.is_discrete or action.shape else None
         for index in range(1, self.num_envs):
             self._start(index, seed + index)
         for keeper in self._keepers:
@@ -104,10 +110,8 @@ class InProcessEnvs(Envs):
             if terminated or truncated:
                 ended.append(index)
                 self._add_info(index, numbers_in(info) if info else {})
-        for current, result in zip(arrays.observation, arrays.next_observation, strict=False):
+        for result, current in self._handed_on:
             current[...] = result
-        if self.mask_source:
-            arrays.mask[...] = arrays.next_mask
         for index in ended:
             self._start(index, None)
 
@@ -148,11 +152,12 @@ class InProcessEnvs(Envs):
             raise EnvError("The environment's reset must return (observation, info).")
         return outcome
 
-    def _split(self, action: Sequence[np.ndarray]) -> Sequence[Any]:
+    def _split(self, action: Sequence[np.ndarray]) -> Iterable[Any]:
         """Each environment's action in the space's own types; it may keep or change them."""
+        if self._row_type is not None:
+            # By index: iterating over an array ends with an IndexError, which is slow to raise.
+            return map(action[0].astype(self._row_type).__getitem__, range(self.num_envs))
         layout = self.spaces.action_layout
-        if self.spaces.is_discrete:
-            return list(action[0].astype(layout.space.dtype))
         if not layout.is_nested:
             typed = action[0].astype(layout.space.dtype)
             return [typed[index, ...] for index in range(self.num_envs)]
