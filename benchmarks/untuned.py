@@ -56,14 +56,14 @@ CASES = {
     "ppo/inventory": Case("ppo", "Inventory-v0", 100_000),
     "dqn/inventory": Case("dqn", "InventoryLevels-v0", 60_000),
     "sac/inventory": Case("sac", "Inventory-v0", 20_000),
-    "crossq/Pendulum-v1": Case("crossq", "Pendulum-v1", 10_000),
+    "crossq/Pendulum-v1": Case("crossq", "Pendulum-v1", 6000),
     "pqn/CartPole-v1": Case("pqn", "CartPole-v1", 500_000),
     "dqn/bits": Case("dqn", "BitFlip15-v0", 100_000, measure="is_success"),
     "dqn/bits/hindsight": Case("dqn", "BitFlip15-v0", 100_000, None, _HINDSIGHT, "is_success"),
     "sac/maze/hindsight": Case("sac", "PointMaze_UMaze-v3", 60_000, None, _MAZE, "success"),
     **{
         f"crossq/{env}": Case("crossq", env, 100_000)
-        for env in ("HalfCheetah-v5", "Walker2d-v5", "Hopper-v5")
+        for env in ("HalfCheetah-v5", "Walker2d-v5", "Hopper-v5", "Ant-v5")
     },
     "sac/Walker2d-v5": Case("sac", "Walker2d-v5", 100_000),
 }
