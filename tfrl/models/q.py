@@ -38,7 +38,8 @@ def epsilon_greedy(q: tf.Tensor, inputs: Tensors, epsilon: Any, deterministic: b
     coin, scores = inputs["uniform"][:, 0], inputs["uniform"][:, 1:]
     action = tf.where(coin < epsilon, argmax(apply_mask(scores, mask)), greedy)
     choices = q.shape[-1] if mask is None else tf.reduce_sum(tf.cast(mask, tf.float32), -1)
-    probability = epsilon / choices + (1 - epsilon) * tf.cast(action == greedy, tf.float32)
+    # Not a product: at an epsilon of 1, LiteRT's converter would lose its batch axis.
+    probability = epsilon / choices + tf.where(action == greedy, 1.0 - epsilon, 0.0)
     return Decision([action], value, tf.math.log(probability))
 
 
@@ -56,7 +57,7 @@ def branching_epsilon_greedy(
         coins, scores = tf.split(inputs["uniform"], [len(counts), spaces.mask_size], -1)
         chosen = tf.where(coins < epsilon, best_choices(spaces, scores, mask), greedy)
         allowed = tf.reduce_sum(tf.cast(q > MASKED, tf.float32), -1)
-        chance = epsilon / allowed + (1 - epsilon) * tf.cast(chosen == greedy, tf.float32)
+        chance = epsilon / allowed + tf.where(chosen == greedy, 1.0 - epsilon, 0.0)
         log_prob = tf.reduce_sum(tf.math.log(chance), -1)
     return Decision(action_leaves(spaces, None, chosen), value, log_prob)
 
