@@ -15,7 +15,8 @@ from tfrl.server.supervisor import JOURNAL, NEWEST_VERSION
 
 def learn(run_dir: str, publish_seconds: float, **arguments: Any) -> None:
     """`arguments` are those of `learn_from_journal`."""
-    threading.Thread(target=_stop_with_server, daemon=True).start()
+    publishers: list[Any] = []
+    threading.Thread(target=_stop_with_server, args=[publishers], daemon=True).start()
     load_tensorflow()
     from tfrl.online.learner import learn_from_journal
     from tfrl.server.publisher import Publisher
@@ -23,6 +24,7 @@ def learn(run_dir: str, publish_seconds: float, **arguments: Any) -> None:
     if RunDirectory(run_dir).holds_run():
         arguments.pop("init_from", None)
     publisher = Publisher(Path(run_dir, NEWEST_VERSION), publish_seconds)
+    publishers.append(publisher)
     learn_from_journal(
         run_dir,
         journal=Path(run_dir, JOURNAL),
@@ -33,10 +35,13 @@ def learn(run_dir: str, publish_seconds: float, **arguments: Any) -> None:
     )
 
 
-def _stop_with_server() -> None:
-    """Once the server's end of standard input closes. The signal ends a run with a checkpoint."""
+def _stop_with_server(publishers: list[Any]) -> None:
+    """Once the server's end of standard input closes. What is unread stays in the journal."""
     os.read(sys.stdin.fileno(), 1)
-    signal.raise_signal(signal.SIGTERM)
+    if publishers and publishers[0].trainer:
+        publishers[0].trainer.stop("the server stopped", interrupt=True)
+    else:
+        signal.raise_signal(signal.SIGTERM)
 
 
 if __name__ == "__main__":

@@ -31,10 +31,12 @@ class Publisher(Callback):
     def __init__(self, file: Path, seconds: float) -> None:
         self._file, self._seconds = file, seconds
         self._due = 0.0
+        self.trainer: Trainer[Any] | None = None
         # A restarted learner first repeats the steps since its checkpoint, which are no news.
         self._steps: int | None = None
 
     def on_train_begin(self, trainer: Trainer[Any]) -> None:
+        self.trainer = trainer
         remove_unfinished(self._file.parent)
         with contextlib.suppress(TfrlError):
             self._steps = (load_export(self._file).manifest or {})["run"]["steps"]
