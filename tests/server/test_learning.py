@@ -1,6 +1,8 @@
 """`tfrl serve --learn`: what the learner gets from the server, and the two as processes."""
 
+import asyncio
 import contextlib
+import functools
 import threading
 import time
 from types import SimpleNamespace
@@ -18,6 +20,7 @@ from tfrl.logs.decision_files import DecisionWriter
 from tfrl.online.learner import learn_from_journal
 from tfrl.server.publisher import Publisher
 from tfrl.server.supervisor import JOURNAL, NEWEST_VERSION
+from tfrl.server.teacher import served_teacher
 from tfrl.server.traffic import Traffic
 
 
@@ -25,13 +28,14 @@ def learn_what_is_due(run_dir, **arguments):
     """As the learner does, but in this process. Returns the batches."""
     stop, seen = threading.Event(), Batches()
     stop.set()
-    callbacks = [Publisher(run_dir / NEWEST_VERSION, seconds=3600), seen]
+    callbacks = [Publisher(run_dir / NEWEST_VERSION, seconds=0), seen]
     learn_from_journal(run_dir, stop=stop, callbacks=callbacks, **arguments)
     return seen
 
 
 def traffic_of(run_dir, **arguments):
-    log, learner = DecisionWriter(run_dir / JOURNAL), SimpleNamespace(status="running")
+    log = DecisionWriter(run_dir / JOURNAL, has_one_run=True)
+    learner = SimpleNamespace(keep_running=lambda: None)
     return Traffic(run_dir / NEWEST_VERSION, log, OnlineConfig(), learner=learner, **arguments)
 
 
@@ -68,6 +72,40 @@ def test_ppo_with_a_memory_learns_exactly_what_was_served(tmp_path):
         assert after is None or step.next_observation.tolist() == after.tolist()
     assert any((np.abs(step.action) >= 1).any() for step in steps.values())
     assert max(metrics["kl"] for metrics in seen.metrics) < 1e-8
+
+
+class TakeTurns:
+    """A rule with memory: 0, 1, 2, 0 and so on in each episode."""
+
+    def reset(self):
+        self.turn = -1
+
+    def __call__(self, observation):
+        self.turn += 1
+        return self.turn % 3
+
+
+RULE = TakeTurns()
+
+
+def test_a_teacher_decides_until_its_pupil_has_learned_from_it(tmp_path):
+    spaces, name = tfrl.Spaces(gym.Box(0, 1, (1,)), gym.Discrete(3)), f"{__name__}:RULE"
+    settings = {"num_envs": 1, "rollout_length": 8, "hold_steps": 8, **SMALL}
+    learn_what_is_due(tmp_path, algo="a2c", spaces=spaces, teacher=name, **settings)
+    traffic = traffic_of(tmp_path, teacher=functools.partial(served_teacher, name, None))
+    actions = []
+    for step in range(6):
+        instances = [{"observation": [0.5], "episode_id": own} for own in "ab"]
+        reply = traffic.predict("serving_default", instances, None)
+        ends = zip(reply["id"], (step % 2 == 1, step == 5), strict=True)
+        assert not traffic.report([{"id": x, "reward": 1, "terminated": end} for x, end in ends])
+        actions.append(reply["action"].tolist())
+    assert np.transpose(actions).tolist() == [[0, 1, 0, 1, 0, 1], [0, 1, 2, 0, 1, 2]]
+    assert len(learn_what_is_due(tmp_path, teacher=name).ids[0]) == 8
+    asyncio.run(traffic.keep_up())
+    assert (traffic.loaded[0].version, traffic.loaded[0].teacher) == (2, None)
+    with pytest.raises(tfrl.UsageError, match="--teacher=module:function"):
+        served_teacher(None, name, spaces)
 
 
 def until(condition):
