@@ -18,8 +18,9 @@ import gymnasium
 import numpy as np
 
 import tfrl
+from tfrl.programs import cache
 
-TASKS = {"sac": ("Pendulum-v1", 10_000), "dqn": ("CartPole-v1", 50_000)}
+TASKS = {"sac": ("Pendulum-v1", 5_000), "dqn": ("CartPole-v1", 50_000)}
 OPEN_EPISODES, LONGEST_DELAY = 8, 50
 DATA_SETS = ("iris", "wine", "breast_cancer", "digits", "clicks")
 
@@ -181,6 +182,7 @@ def bandit(seeds: range, settings: dict[str, Any]) -> None:
 
 
 def main() -> None:
+    cache.turn_on()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=("scores", "latency", "bandit"))
     parser.add_argument("--algorithms", default=",".join(TASKS))

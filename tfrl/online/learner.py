@@ -60,8 +60,7 @@ def learn_from_journal(
 
 
 class Pace(Callback):
-    """Holds the trainer until the journal has the next batch. It stops it once `stop` is set and
-    none is left."""
+    """Holds the trainer until the journal has a batch; ends it once none is left after `stop`."""
 
     changes_weights, logs_episodes = False, False
 
@@ -126,7 +125,9 @@ class OnlinePlan:
             spaces = make_spaces(settings.get("encode") or earlier.get("spaces", {}).get("encode"))
         else:
             spaces = Spaces.from_dict(earlier["spaces"])
-        if stored is None:
+        if stored is not None:
+            spaces = _stored_spaces(stored, spaces)
+        else:
             algo = algo or earlier["algorithm"]
             settings = _new_run_defaults(settings) | settings
         request = Request.of(algo=algo, env=spaces, **settings)
@@ -192,6 +193,14 @@ def _require_resumable(directory: Any, stored: Mapping[str, Any], steps: Any) ->
         )
     if steps is not None and steps < stored["steps"]:
         raise UsageError(f"The run's schedules span {stored['steps']:,} steps, and cannot shrink.")
+
+
+def _stored_spaces(stored: Mapping[str, Any], given: Spaces) -> Spaces:
+    spaces = Spaces.from_dict(stored["spaces"])
+    spaces.require_same(given, "the run", "this call")
+    if given.masked and not spaces.masked:
+        raise UsageError("The run was made without masked=True. Start a new one with init_from.")
+    return spaces
 
 
 def _new_run_defaults(given: Mapping[str, Any]) -> dict[str, Any]:

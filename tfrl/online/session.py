@@ -64,7 +64,7 @@ class Online:
             settings of `train`. `steps` is the span of the schedules; learning goes on after it.
 
     Attributes:
-        agent: What learns. Its weights change until `close` returns.
+        agent: What learns. Use it after `close`, or in a callback: until then its weights change.
         episodes: The finished episodes' `returns` and `lengths`.
         run_dir: Its folder, if it has one.
 
@@ -184,8 +184,7 @@ class Online:
         loop.keep_up()
 
     def counts(self) -> dict[str, int]:
-        """The `decisions` and `reports` that learning has read, and how many decisions are
-        `learned`, `left_out` and `waiting`."""
+        """The `decisions` and `reports` read so far; and the `learned`, `left_out`, `waiting`."""
         return self._loop.collector.counts()
 
     def close(self) -> None:
@@ -342,7 +341,8 @@ def _spaces(observation: Any, action: Any, masked: bool, encode: Any) -> Spaces:
 def _episode_name(episode_id: Any) -> str | None:
     if episode_id is None:
         return None
-    if isinstance(episode_id, bool) or not isinstance(episode_id, str | int | np.integer):
+    is_name = isinstance(episode_id, str | int | np.integer) and not isinstance(episode_id, bool)
+    if not is_name or episode_id == "":
         raise UsageError(f"episode_id must be text or a whole number, got {episode_id!r:.60}.")
     return str(episode_id)
 
