@@ -19,6 +19,9 @@ class _Handover(Guidance):
         super().__init__(agent, teacher)
         self._is_on = False
 
+    def for_algorithm(self, batch: Batch) -> Batch:
+        return batch
+
     def needs_labels(self, steps: int) -> bool:
         return True
 

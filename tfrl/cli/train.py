@@ -4,6 +4,7 @@ Usage: tfrl train --algo=ppo --env=CartPole-v1 [--steps=100000] [--seed=0] [--ru
        tfrl train --algo=ppo --env=CartPole-v1 --seeds=0,1,2,3,4 [--run_dir=runs/many]
        tfrl train --algo=cql --data=log.csv [--updates=30000] [--run_dir=runs/b]
        tfrl train --algo=gail --env=Pendulum-v1 --demos=expert.npz [--run_dir=runs/c]
+       tfrl train --algo=sac --env=plant:Plant-v0 --teacher=plant:thermostat
        tfrl train --algo=ppo --env=pettingzoo.classic.tictactoe_v3:env --self_play
        tfrl train --run_dir=runs/a --resume [--steps=200000]
 """

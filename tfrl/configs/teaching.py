@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Self
 from tfrl.configs.base import setting
 from tfrl.configs.learner import LearnerConfig
 
-# The deviation with which a taught policy starts to explore, where the bounds span -1 to 1.
-TAUGHT_DEVIATION = 0.15
+# The deviations with which a taught policy starts to explore, where the bounds span -1 to 1: before
+# a tanh, and for a plain Gaussian, whose gradient has no critic of actions to go by.
+TAUGHT_DEVIATION, _FIRST_DEVIATION = 0.15, 0.25
 # State-dependent noise sums over the features, which makes it about this many times as large.
 _SDE_GAIN = 4
-_TAUGHT_EPSILON = 0.02
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,7 +26,7 @@ class TeachingConfig(LearnerConfig):
     needs_teacher: ClassVar[bool] = False
 
     teacher: str | None = setting(
-        None, "A policy to start from: a run, an export, or a rule of yours as module:function."
+        None, "A policy to start from: a run, or a rule of yours as module:function."
     )
     hold_steps: int | None = setting(
         0,
@@ -55,14 +55,20 @@ class TeachingConfig(LearnerConfig):
         if handed_down is not None:
             handed_down = {**handed_down, **held}
         if given.get("teacher") is not None:
-            has_sde = {**(preset or {}), **(handed_down or {}), **given}.get("sde")
-            taught = held | {
-                "random_warmup": False,
-                "log_std_init": round(
-                    math.log(TAUGHT_DEVIATION / (_SDE_GAIN if has_sde else 1)), 2
-                ),
-                "epsilon": given.get("final_epsilon", _TAUGHT_EPSILON),
-                "final_epsilon": _TAUGHT_EPSILON,
-            }
+            taught = held | cls._taught({**(preset or {}), **(handed_down or {}), **given})
+            if "dueling" in (handed_down or {}):  # It decides what the parent's weights compute.
+                del taught["dueling"]
             given = {k: v for k, v in taught.items() if k in cls.fields()} | dict(given)
         return super().merged(given, preset=preset, handed_down=handed_down)
+
+    @classmethod
+    def _taught(cls, others: Mapping[str, Any]) -> dict[str, Any]:
+        """The defaults of a run with a teacher, for whichever of these settings it has."""
+        deviation = _FIRST_DEVIATION / (_SDE_GAIN if others.get("sde") else 1)
+        return {
+            "random_warmup": False,
+            "epsilon": others.get("final_epsilon", getattr(cls, "final_epsilon", None)),
+            "log_std_init": round(math.log(deviation), 2),
+            # The values of actions that the teacher never takes then fall and rise with the rest.
+            "dueling": not cls.scores_candidates,
+        }

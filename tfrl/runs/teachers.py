@@ -51,5 +51,5 @@ def check_teacher(plan: Any) -> None:
         )
     if not os.path.exists(teacher):
         raise UsageError(
-            f"teacher must be a run, an export or module:function, and there is no {teacher}."
+            f"teacher must be a run or module:function, and there is no {teacher}."
         )

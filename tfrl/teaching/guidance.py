@@ -28,7 +28,6 @@ _USUAL_RUN = 100_000
 # Imitation: the steps that are kept, a minibatch, the steps for each gradient step, and its rate.
 _CAPACITY, _BATCH_SIZE, _EVERY, _RATE = 20_000, 128, 2, 1e-3
 _DOUBT = 0.05
-_RELEASE, _PULL, _PACE = 2, 3, 1
 
 
 def split_teacher(settings: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
@@ -75,7 +74,7 @@ class Guidance:
             needs_release = agent.replays or self._is_greedy
             usual = {
                 "hold_steps": waiting + tenth,
-                "release_steps": int(_RELEASE * tenth * needs_release),
+                "release_steps": tenth * needs_release,
             }
             self._lengths = usual | {k: n for k, n in self._lengths.items() if n is not None}
         return self._lengths
@@ -122,18 +121,23 @@ class Guidance:
         if self._is_on and self._held:
             _when(knobs["policy_freedom"] < 1, self._remember_policy)
 
+    def for_algorithm(self, batch: Batch) -> Batch:
+        """`batch` without the labels, since an algorithm expects only its own `extras`."""
+        labels = label_names(self._agent.spaces)
+        return batch.replace(extras={k: x for k, x in batch.extras.items() if k not in labels})
+
     def after_update(self, batch: Batch, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         """Graph code. It comes last, so that imitation sees the statistics that acting will."""
         if not self._is_on:
             return {}
         freedom = knobs["policy_freedom"]
         if self._held:
-            _when(freedom < 1, lambda: self._shorten_step(freedom**_PACE))
+            _when(freedom < 1, lambda: self._shorten_step(freedom))
         if not self._imitates:
             return {}
         batch = self._labelled_by_first_weights(batch) if self.teacher is None else batch
         self._lessons.push(batch.replace(valid=batch.valid & (freedom < 1), info={}))
-        rate = {self._optimizer.steppers[0].rate_name: _RATE * (1 - freedom) ** _PULL}
+        rate = {self._optimizer.steppers[0].rate_name: _RATE * (1 - freedom) ** 3}
 
         def imitate(number: tf.Tensor) -> Metrics:
             # An algorithm numbers the parts of its seed from 0 up, and transforms from -1 down.
