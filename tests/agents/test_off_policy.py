@@ -170,7 +170,7 @@ def test_unbounded_actions_are_refused_by_their_bounds(algorithm, low, high):
         ("acer", CONTROL, "sac"),
         ("dqn", CONTROL, "sac"),
         ("nstep_q", CONTROL, "sac"),
-        ("td3", CHOICE, "dqn"),
+        ("td3", CHOICE, "sac"),
     ],
 )
 def test_the_wrong_kind_of_action_points_to_another_algorithm(algorithm, spaces, instead):
