@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import tfrl
+from tests.teaching.toys import last_allowed
 from tests.toy_envs import Awkward
 from tfrl.configs.registry import ALGORITHMS, DECODER_ALGORITHMS
 
@@ -18,7 +19,7 @@ _FOR_LOGS = ("bc", "cql", "td3_bc")
 INTERACTIVE = [
     name
     for name, algorithm in ALGORITHMS.items()
-    if name not in _FOR_LOGS and isinstance(algorithm.agent, str)
+    if name not in (*_FOR_LOGS, "dagger") and isinstance(algorithm.agent, str)
 ]
 # Those that learn from the environment's reward.
 ONLINE = [name for name in INTERACTIVE if name != "gail"]
@@ -90,7 +91,9 @@ class Case(NamedTuple):
 
     @property
     def demos(self):
-        """The arguments that hand in demonstrations, if the algorithm needs any."""
+        """The arguments that hand in demonstrations or a teacher, if the algorithm needs any."""
+        if self.algorithm == "dagger":
+            return {"teacher": last_allowed}
         return {} if self.algorithm in ONLINE else {"demos": _DEMOS}
 
     @property
@@ -129,6 +132,7 @@ CASES = {name: Case(name) for name in INTERACTIVE} | {
     "dqn-prioritized": Case("dqn", (("prioritized", True), ("dropout", 0.2), ("quantiles", 3))),
     "ppo-lstm": Case("ppo", (("recurrent", "lstm"), ("recompute_advantages", True))),
     "ppo-sde": Case("ppo", (("sde", True),), box=True, plain=True),
+    "dagger": Case("dagger"),
     "sac-box": Case("sac", box=True),
     "pqn-gru": Case("pqn", (("recurrent", "gru"),)),
     "ddpg-ou": Case("ddpg", (("noise", "ou"),), plain=True),

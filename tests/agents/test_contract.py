@@ -35,6 +35,7 @@ METRICS = {
     "td3": CONTROL,
     "sac": f"{CONTROL} temperature",
     "bc": "cloning_loss",
+    "dagger": "imitation_loss teacher_share",
     "cql": "q_loss q_value td_error",
     "td3_bc": CONTROL,
     "likelihood": "loss likelihood_loss",

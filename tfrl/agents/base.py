@@ -306,6 +306,7 @@ class Agent(Generic[ConfigT, ModelT]):
     def learn_from(self, batch: Batch, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         """Runs the transforms and `update`, then moves the observation statistics. Graph code."""
         optimization, seen = self.optimization, self.source.with_copies(batch)
+        labelled, batch = batch, self.guidance.for_algorithm(batch)
         self.guidance.before_update(knobs)
         with optimization.rates.during_update(knobs) as metrics:
             knobs = optimization.rates.current
@@ -320,7 +321,7 @@ class Agent(Generic[ConfigT, ModelT]):
             # Only now, so that the update saw the observations as the actor did.
             weight = tf.cast(merge_leading(seen.valid), tf.float32)
             self.model.encoder.update(map_structure(merge_leading, seen.observation), weight)
-        metrics |= self.guidance.after_update(batch, knobs, seed)
+        metrics |= self.guidance.after_update(labelled, knobs, seed)
         return metrics | optimization.guard.report()
 
     def finish_update(
