@@ -16,13 +16,15 @@ from benchmarks.environments import register
 from benchmarks.scores import FIRST_TEST_SEED
 from benchmarks.untuned import CASES
 from tfrl.configs.registry import ALGORITHMS
+from tfrl.configs.sizes import task_size
 
 WAYS = ("stock", "torso", "model", "subclass", "by_hand")
 
 
 def layers(algorithm: str) -> keras.Layer:
     """Plain Keras layers of the stock network's shape."""
-    config: Any = ALGORITHMS[algorithm].config()
+    with tfrl.make_env(CASES[f"{algorithm}/inventory"].env) as env:
+        config: Any = ALGORITHMS[algorithm].config().sized(task_size(env.spaces))
     return keras.Sequential([keras.layers.Dense(n, config.activation) for n in config.hidden])
 
 
