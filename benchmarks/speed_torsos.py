@@ -17,7 +17,7 @@ from keras.layers import Conv1D, Dense, Flatten
 
 import tfrl
 
-ROUNDS = 5
+ROUNDS = 3
 
 
 def convolving() -> keras.Layer:
