@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from tfrl.agents.off_policy import OffPolicyAgent
 from tfrl.errors import TfrlError
 from tfrl.files import remove_unfinished
 from tfrl.models.q import QModel
@@ -51,7 +52,9 @@ class Publisher(Callback):
             return
         guidance = agent.guidance
         is_taught = guidance.teacher is not None and guidance.teacher_share(agent.steps) > 0
-        is_warming_up = agent.steps <= getattr(agent.config, "learning_starts", 0)
+        is_warming_up = (
+            isinstance(agent, OffPolicyAgent) and agent.steps <= agent.config.learning_starts
+        )
         if not is_first and (is_taught or is_warming_up):
             return
         self._export(agent, TEACHER if is_taught else "last")
