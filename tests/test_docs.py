@@ -70,6 +70,13 @@ def test_hindsight(run_page):
     assert run_page("replay.md")["result"].success_rate > 0.9
 
 
+def test_online(run_page):
+    variables = run_page("online.md")
+    # Random torques score about -1,200, and random offers 0.
+    assert variables["result"].mean > -600
+    assert sum(variables["earned"][-100:]) > 30
+
+
 def test_backends(run_page, capsys):
     run_page("backends.md")
     # The best policy needs 2.0 steps that cost, on average; a random one about 10.

@@ -194,6 +194,10 @@ class Recording(tfrl.Callback):
         if isinstance(case, Case):
             envs = self.trainer.collector.envs
             self.logs = [list(env.log) for env in (envs if case.plain else envs.env).envs]
+            # With overlap, the environments have also made a batch that waits for the next update.
+            if ahead := self.trainer.collector.state_dict().get("ahead"):
+                waiting = ahead["columns"]["valid"].sum(0)
+                self.logs = [log[:-count] for log, count in zip(self.logs, waiting, strict=True)]
 
     def on_train_begin(self, trainer):
         agent = trainer.agent

@@ -185,7 +185,8 @@ def test_action_value_takes_one_observation_or_a_batch(agents_run):
 
 
 def test_the_fast_actor_equals_the_model_after_updates(run):
-    run.trainer.collect()
+    for _ in range(2):  # With overlap, the first is a batch that waited.
+        run.trainer.collect()
     model, actor = run.agent.model, run.trainer.collector.actor
     assert actor.backend == "litert"
     inputs = model.example_inputs(NUM_ENVS, masked=model.spaces.masked, sample=True)

@@ -79,9 +79,8 @@ ONLINE = sorted(n for n, a in ALGORITHMS.items() if not a.config.imitates and a.
 @given(st.sampled_from(ONLINE), st.data())
 def test_giving_one_setting_changes_no_other(name, data):
     config = ALGORITHMS[name].config
-    setting = data.draw(
-        st.sampled_from([n for n in config.real_settings() if n != "prefill_share"])
-    )
+    refused = ["prefill_share", *["gamma"] * (name == "bandit")]
+    setting = data.draw(st.sampled_from([n for n in config.real_settings() if n not in refused]))
     plain = new_plan(Request.of(algo=name, env=Heater), is_stored=False).settings
     plan = new_plan(Request.of(algo=name, env=Heater, **{setting: 0.25}), is_stored=False)
     assert plain == config()

@@ -31,6 +31,8 @@ def spaces_for(algorithm):
 
 def agent_with(algorithm, torso, **settings):
     settings = fitting(algorithm, _ONE_STEP) | settings
+    if algorithm == "bandit":
+        settings["shrinkage"] = 0
     if algorithm == "gail":
         settings["demos"] = {
             "obs": STATES[:, None],

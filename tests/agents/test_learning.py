@@ -27,7 +27,7 @@ QUICK = {
     "gradient_steps": 8,
     "target_update_every": 64,
 }
-IN_ROOMS = {name: (name, False, {}) for name in ONLINE} | {
+IN_ROOMS = {name: (name, False, {}) for name in ONLINE if name != "bandit"} | {
     # A lone critic overestimates until it fits closely, and ReLUs put its peak on a kink.
     # At the others' learning rate, the policy's tanh can saturate before the critic has a peak.
     "ddpg": (
