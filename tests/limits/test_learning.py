@@ -72,4 +72,6 @@ def test_going_back_to_a_state_repeats_the_run(agent_class, settings):
         ends.append([trainer.agent.state_dict(), trainer.episodes.info])
     np.testing.assert_equal(*ends)
     before, after = (state["parts"]["cost_critic"] for state in (middle["agent"], ends[0][0]))
-    assert [name for name in before if np.array_equal(before[name], after[name])] == []
+    unmoved = [name for name in before if np.array_equal(before[name], after[name])]
+    # PPO's losses run in inference mode.
+    assert unmoved == [name for name in before if "moving" in name and agent_class is tfrl.PPO]

@@ -14,6 +14,8 @@ _PROPORTIONAL, _INTEGRAL, _DERIVATIVE = 0.4, 0.15, 0.5
 _FINAL_GAIN = 0.3
 # The periods over which it averages the cost, the error's usual size and the error's slope.
 _COST_PERIODS, _USUAL_PERIODS, _SLOPE_PERIODS = 1.0, 8.0, 3.0
+# The batches of episodes over which it averages their length.
+_LENGTH_BATCHES = 10
 # The multiplier grows linearly up to the first of these, and then exponentially to the second.
 _KNEE, _MAX_MULTIPLIER = 0.05, 30.0
 _MAX_OUTPUT = float(np.log1p(_MAX_MULTIPLIER / _KNEE))
@@ -103,12 +105,11 @@ class CostController(ArrayState):
         if not len(episodes):
             return
         *cost, length = episodes.mean(0)
-        self.episodes += len(episodes)
-        self.length += (
-            (length - self.length) * len(episodes) / min(self.episodes, 10 * len(episodes))
-        )
+        count = len(episodes)
+        self.episodes += count
+        self.length += (length - self.length) * count / min(self.episodes, _LENGTH_BATCHES * count)
         # By the usual length, or long episodes would count for more than short ones.
-        elapsed = min(len(episodes) * self.length / (_PERIOD * horizon), 1.0)
+        elapsed = min(count * self.length / (_PERIOD * horizon), 1.0)
         self.periods += elapsed
         self.cost += (cost - self.cost) * elapsed / min(self.periods, _COST_PERIODS)
         excess = self.cost - self.set_point
