@@ -1,5 +1,9 @@
 """Quantised LiteRT exports."""
 
+import json
+import subprocess
+import sys
+
 import gymnasium
 import keras
 import numpy as np
@@ -7,6 +11,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import tfrl
+from tests.release.catalogue import FORMATS
 from tests.serving import policies
 from tests.serving.test_export import Linear
 from tfrl.models.actor_critic import ActorCriticNetwork
@@ -114,6 +119,29 @@ def test_an_export_that_loses_return_is_refused_and_one_that_only_differs_is_not
     report = tfrl.Policy.load(path).manifest["quantization"]
     assert report["agreement"] < 0.75
     assert (report["return"], report["original_return"], report["episodes"]) == (1, 1, 3)
+
+
+class Costly(Compare):
+    """A wrong answer earns as much, and costs 1."""
+
+    def step(self, action):
+        return np.zeros(2, np.float32), 1.0, True, False, {"errors": float(action != self.larger)}
+
+
+def test_an_export_that_breaks_a_cost_limit_is_refused(tmp_path):
+    model = Comparer()
+    agent = tfrl.DQN(model.spaces, model=model, cost_limits={"errors": 0.1})
+    with pytest.raises(tfrl.UsageError, match=r"errors is 0\.\d+ against 0. That falls short"):
+        tfrl.export(agent, tmp_path, env=Costly, **INT8)
+
+
+def test_the_command_plays_an_older_run_in_its_own_environment(tmp_path):
+    command = [sys.executable, "-m", "tfrl", "export", FORMATS / "1" / "q", f"--out={tmp_path}"]
+    command += ["--format=litert", "--quantize=int8", "--novalue", "--episodes=3", "--json"]
+    report = json.loads(subprocess.check_output(command))["quantization"]
+    policy = tfrl.Policy.load(tmp_path)
+    assert report == policy.manifest["quantization"] and not policy.has_value
+    assert report["episodes"] == 3 and report["return"] == report["original_return"] > 0
 
 
 def test_a_policy_without_a_hidden_layer_is_refused(tmp_path):

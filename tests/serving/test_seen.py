@@ -66,8 +66,7 @@ def test_a_run_without_its_file_of_ranges_still_acts_and_says_so(tmp_path, caplo
     (tmp_path / "seen.zip").write_bytes(b"PK")
     policy = tfrl.Policy.from_agent(tfrl.load(tmp_path))
     assert "seen.zip is damaged" in caplog.text
-    room = {"observation_temperature": np.float32([[0]]), "observation_humidity": np.float32([[0]])}
-    assert policy.outside_seen(room).tolist() == [False]
+    assert policy.action_value({"temperature": [0], "humidity": [0]})[0] in (0, 1)
     with pytest.raises(tfrl.UsageError, match="knows no ranges"):
         policy.unseen({"temperature": [5], "humidity": [0]})
 

@@ -57,7 +57,7 @@ def write(signature: Signature, manifest: Manifest, path: Path, *, play: Play | 
             "in which it can play to collect some."
         )
     rows = rows or played_inputs(original, manifest, play)  # type: ignore[arg-type]
-    rows |= signature.noise.draw(np.random.default_rng(0), common_rows(rows)) if samples else {}
+    rows = signature.example(common_rows(rows), noise=samples) | rows
     rows = {name: rows[name].astype(spec.dtype.as_numpy_dtype) for name, spec in specs.items()}
     live_outputs(function, rows)
     with float32_subtraction():

@@ -193,12 +193,6 @@ class Policy:
         ]
         return rows[0] if is_single else rows
 
-    def outside_seen(self, arrays: Arrays) -> np.ndarray:
-        """Whether each row of checked inputs has an `unseen` feature. Without ranges, none has."""
-        if self.ranges is None:
-            return np.zeros(len(next(iter(arrays.values()))), bool)
-        return self.ranges.outside(arrays).any(axis=1)  # type: ignore[return-value]
-
     def run(self, arrays: Arrays, deterministic: bool | None) -> Arrays:
         """`predict` on a batch of inputs that the `interface` has checked."""
         outputs = self._run(self._full, arrays, deterministic)

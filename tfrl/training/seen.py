@@ -1,5 +1,6 @@
 """Notes the observations that a model learns from: each feature's range, and a sample."""
 
+import threading
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -38,6 +39,8 @@ class Seen:
         # The sample holds the steps of lowest rank.
         self._sample: Arrays = {}
         self._ranks = np.zeros(0)
+        # An online learner is exported from another thread than the one that it learns in.
+        self._lock = threading.RLock()
 
     @property
     def ranges(self) -> Ranges:
@@ -57,16 +60,17 @@ class Seen:
         """Takes in the valid steps of a collector's batch."""
         spaces = self._spaces
         arrays = spaces.observation_layout.by_name(batch.observation)
-        if spaces.masked and not spaces.mask_in_observation:
+        if batch.action_mask is not None and not spaces.mask_in_observation:
             arrays["action_mask"] = batch.action_mask
         if batch.state is not None:
             arrays["state"] = batch.state
-        self._waiting_steps += batch.valid.size
-        if self._waiting_steps < _CHUNK:  # A collector may write into the same arrays again.
-            self._waiting.append((batch.valid.copy(), {k: x.copy() for k, x in arrays.items()}))
-        else:
-            self._take_waiting()
-            self._take(batch.valid, arrays)
+        with self._lock:
+            self._waiting_steps += batch.valid.size
+            if self._waiting_steps < _CHUNK:  # A collector may write into the same arrays again.
+                self._waiting.append((batch.valid.copy(), {k: x.copy() for k, x in arrays.items()}))
+            else:
+                self._take_waiting()
+                self._take(batch.valid, arrays)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -88,14 +92,15 @@ class Seen:
         self._ranges = Ranges.from_dict(self._spaces, state["ranges"])
 
     def _take_waiting(self) -> None:
-        waiting, self._waiting, self._waiting_steps = self._waiting, [], 0
-        if waiting:
-            valid = np.concatenate([own.ravel() for own, _ in waiting])
-            joined = {
-                name: np.concatenate([_rows(arrays[name]) for _, arrays in waiting])[None]
-                for name in waiting[0][1]
-            }
-            self._take(valid[None], joined)
+        with self._lock:
+            waiting, self._waiting, self._waiting_steps = self._waiting, [], 0
+            if waiting:
+                valid = np.concatenate([own.ravel() for own, _ in waiting])
+                joined = {
+                    name: np.concatenate([_rows(arrays[name]) for _, arrays in waiting])[None]
+                    for name in waiting[0][1]
+                }
+                self._take(valid[None], joined)
 
     def _take(self, valid: np.ndarray, arrays: Arrays) -> None:
         """`valid` is `[T, N]`, and so start the `arrays`."""
