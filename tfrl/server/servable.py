@@ -130,10 +130,8 @@ class Servable:
         ids: list[str] = []
         if self._log and records:
             ids = self._log.write_decisions(self._header, records)
-            reply["id"], reply["version"] = (
-                np.array(ids, object),
-                np.array([self.version] * len(ids)),
-            )
+            reply["id"] = np.array(ids, object)
+            reply["version"] = np.array([self.version] * len(ids))
             if "propensity" not in reply and "propensity" in records[0]:
                 reply["propensity"] = np.array([record["propensity"] for record in records])
         if self.teacher:

@@ -203,7 +203,11 @@ class Trials:
         for number, row in enumerate(sorted(first), episodes.next_number):
             records[row][_NUMBER] = number
         now, reply = time.time(), servable.commit(draft)
-        for decision, record in zip(reply.get("id", ()), records, strict=True):
+        ids = [*reply.get("id", ())]
+        if self.current.teacher and servable is not self.current:
+            # It was asked too, and must forget these episodes when they end.
+            self.current.teacher.decided(ids, records)
+        for decision, record in zip(ids, records, strict=True):
             episodes.decided(
                 decision, record["episode"], servable.version, record.get(_NUMBER), now
             )
