@@ -1,215 +1,235 @@
-"""Kills the learner and the server of `tfrl serve --learn` at random moments under load.
+"""Interrupts runs at random moments, resumes them, and compares with uninterrupted runs.
 
-python -m benchmarks.kills [--kills=100] [--seed=0]
+python -m benchmarks.kills [--kills=200] [--runs=ppo,mujoco] [--seed=0] [--jobs=2]
 
-Clients on loopback play episodes of one to four steps, and repeat a request until it is answered.
-Each step has a number of its own as its observation, and its reward follows from that and from the
-decision's id. A third of the kills each take the learner, the server, or both, with SIGKILL.
+Each run is interrupted several times, in turn by SIGKILL, by SIGKILL during a checkpoint's write,
+and by SIGTERM, SIGINT and SIGHUP, all to its whole process group. The best and last weights and all
+three logs, times aside, must be identical. In the `crash` runs the environment raises, gives NaN or
+kills its worker instead. Those may differ if the resumed run says that its episodes restart. After
+anything but SIGKILL, a run must resume with the very weights that it had.
 
-In the end the run's replay must hold each step whose reward was acknowledged exactly once, with
-its action, reward and next observation. The exit status is 1 if it does not.
+Every life of a run is a new process, forked from a server that has imported TensorFlow.
 """
 
 import argparse
-import collections
-import contextlib
-import http.client
+import concurrent.futures
+import csv
 import itertools
-import json
+import multiprocessing
+import os
 import random
-import socket
-import subprocess
+import signal
 import sys
 import tempfile
-import threading
 import time
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import gymnasium
 import numpy as np
-import psutil
 
 import tfrl
-from tfrl.logs.decision_files import DECISIONS_SUFFIX
+from tfrl.runs.archive import read_archive
+from tfrl.runs.directory import POLICIES
 
-CLIENTS, CAPACITY, PATIENCE_SECONDS = 4, 200_000, 600
-# Short intervals, so that many kills meet a checkpoint or an export.
-SETTINGS = {"hidden": (8,), "batch_size": 8, "learning_starts": 16, "checkpoint_seconds": 0.3}
-SETTINGS |= {"train_every": 16, "gradient_steps": 1, "n_step": 1, "buffer_size": CAPACITY}
+STEPS = 6000
+COMMON = {
+    "steps": STEPS,
+    "preset": "none",
+    "hidden": [16],
+    "num_envs": 2,
+    "learning_rate_schedule": "linear",
+    "normalize_observations": True,
+    "normalize_rewards": True,
+    "checkpoint_every": 400,
+    "log_every": 250,
+    "eval_every": 1500,
+    "eval_episodes": 2,
+}
+_ROLLOUT = {"rollout_length": 32}
+# A replay smaller than the run, so that its ring wraps.
+_REPLAY = {"buffer_size": 2000, "learning_starts": 200}
+_BURSTS = _REPLAY | {"batch_size": 16, "train_every": 32, "gradient_steps": 4}
+_ASYNC = {"env_backend": "async"}
+_PIXELS = {"hidden": [8], "cnn": "small", "rollout_length": 16, "normalize_observations": False}
+_SHORT_GAMES = {"steps": 1600, "env_kwargs": {"max_episode_steps": 60}}
+SIGNALS = ("SIGKILL", "SIGKILL in a write", "SIGTERM", "SIGINT", "SIGHUP")
+PROCESSES = multiprocessing.get_context("forkserver")
+RULES = {"pay": 1.0}
+_TIMES = ("seconds", "steps_per_second")
+_FAULT_FILE = "TFRL_KILLS_FAULT"
 
 
-class Service:
-    """The server, always on the same port, and its learner."""
+class Walk(gymnasium.Env):
+    """A class of the main script. It fails in the way that the file in `_FAULT_FILE` names."""
 
-    def __init__(self, run_dir: Path, output: Path) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
-        self._run_dir, self._output = run_dir, output
-        self.start()
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
 
-    def start(self) -> None:
-        command = [sys.executable, "-m", "tfrl", "serve", self._run_dir, "--learn", "--name=m"]
-        command += [f"--port={self.port}", "--poll_seconds=0.1", "--publish_seconds=2"]
-        with self._output.open("a") as output:
-            self.server = psutil.Popen(command, stdout=subprocess.PIPE, stderr=output)
-        with self.server.stdout:
-            if not self.server.stdout.readline():
-                raise SystemExit(f"The server did not start:\n{self._output.read_text()[-2000:]}")
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, ...]:
+        super().reset(seed=seed)
+        self.place, self.time = self.np_random.normal(), 0
+        return np.float32([self.place]), {}
 
-    def call(self, route: str, body: dict) -> dict:
-        """Repeats the request until a server answers it."""
-        for _ in waiting("an answer"):
-            connection = http.client.HTTPConnection("127.0.0.1", self.port)
-            with contextlib.closing(connection):
-                try:
-                    connection.request("POST", f"/v1/models/m:{route}", json.dumps(body))
-                    reply = json.load(connection.getresponse())
-                except (OSError, http.client.HTTPException):
-                    continue
-            if "error" in reply or "refused" in reply:
-                raise RuntimeError(reply)
-            return reply
+    def step(self, action: int) -> tuple[Any, ...]:
+        file = Path(os.environ[_FAULT_FILE])
+        fault = file.read_text() if file.exists() else None
+        if fault == "raise":
+            raise RuntimeError("The simulator broke.")
+        if fault == "exit":
+            os._exit(1)
+        self.place += action - 0.5 + self.np_random.normal(0, 0.1)
+        self.time += 1
+        reward = np.nan if fault == "NaN" else RULES["pay"] * (abs(self.place) < 1)
+        return np.float32([self.place]), reward, abs(self.place) > 3, self.time == 50, {}
 
-    def wait_until_learning(self) -> None:
-        """Until a learner has written a checkpoint."""
-        newest = max((self._run_dir / "checkpoints").glob("[!.]*"), default=None)
-        for _ in waiting("a checkpoint"):
-            if max((self._run_dir / "checkpoints").glob("[!.]*"), default=None) != newest:
-                return
 
-    def kill(self, victims: str) -> None:
-        for _ in waiting("a learner"):
-            learners = [x for x in self.server.children() if x.status() != psutil.STATUS_ZOMBIE]
-            if learners:
+RUNS: dict[str, tuple[str, Any, dict[str, Any], tuple[str, ...]]] = {
+    "a2c": ("a2c", "CartPole-v1", _ROLLOUT, SIGNALS),
+    "ppo": ("ppo", "Pendulum-v1", _ROLLOUT | {"epochs": 2, "sde": True}, SIGNALS),
+    "trpo": ("trpo", "Acrobot-v1", _ROLLOUT | {"critic_epochs": 2}, SIGNALS),
+    "acer": ("acer", "CartPole-v1", _ROLLOUT | _REPLAY, SIGNALS),
+    "impala": ("impala", "CartPole-v1", _ROLLOUT, SIGNALS),
+    "nstep_q": ("nstep_q", "MountainCar-v0", _ROLLOUT, SIGNALS),
+    "dqn": ("dqn", "CartPole-v1", _BURSTS | {"prioritized": True}, SIGNALS),
+    "ddpg": ("ddpg", "Pendulum-v1", _BURSTS | {"noise": "ou"}, SIGNALS),
+    "td3": ("td3", "Pendulum-v1", _BURSTS, SIGNALS),
+    "sac": ("sac", "Pendulum-v1", _BURSTS, SIGNALS),
+    "crossq": ("crossq", "Pendulum-v1", _BURSTS, SIGNALS),
+    "pqn": ("pqn", "CartPole-v1", _ROLLOUT, SIGNALS),
+    "mujoco": ("a2c", "Hopper-v5", _ROLLOUT, SIGNALS),
+    "mujoco-async": ("a2c", "Hopper-v5", _ROLLOUT | _ASYNC, SIGNALS),
+    "atari": ("a2c", "ALE/Breakout-v5", _PIXELS | _SHORT_GAMES, SIGNALS),
+    "script": ("a2c", Walk, _ROLLOUT, SIGNALS),
+    "script-async": ("a2c", Walk, _ROLLOUT | _ASYNC, SIGNALS),
+    "crash": ("dqn", Walk, _BURSTS, ("raise", "NaN")),
+    "crash-async": ("a2c", Walk, _ROLLOUT | _ASYNC, ("raise", "NaN", "exit")),
+}
+
+
+class Announce(tfrl.Callback):
+    """Shares the step and a checksum of the weights: as the run begins, and after each update."""
+
+    def __init__(self, shared: Any) -> None:
+        self._shared = shared
+
+    def on_train_begin(self, trainer: Any) -> None:
+        self._shared[:] = 2 * self._mark(trainer)
+
+    def on_update(self, trainer: Any, metrics: dict[str, float]) -> None:
+        self._shared[2:] = self._mark(trainer)
+
+    def _mark(self, trainer: Any) -> list[int]:
+        weights = b"".join(x.tobytes() for x in trainer.agent.policy_state().values())
+        return [trainer.agent.steps, zlib.crc32(weights)]
+
+
+def train(name: str, folder: Path, shared: Any) -> None:
+    os.setsid()
+    for number in (signal.SIGINT, signal.SIGHUP):  # A shell's background jobs ignore these.
+        signal.signal(number, signal.SIG_DFL)
+    os.environ[_FAULT_FILE] = str(folder.with_suffix(".fault"))
+    os.dup2(os.open(folder.with_suffix(".log"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
+    algorithm, env, settings, _ = RUNS[name]
+    options = {"run_dir": folder, "callbacks": [Announce(shared)], "progress": False}
+    if folder.exists():
+        tfrl.train(env=env, resume=True, **options)
+    else:
+        tfrl.train(algorithm, env, **options, **COMMON | settings)
+
+
+class Life:
+    """One process of a run, interrupted in the way `how` once it has made `at` steps."""
+
+    def __init__(self, name: str, folder: Path, at: int = 0, how: str | None = None) -> None:
+        self._folder, fault = folder, folder.with_suffix(".fault")
+        shared = PROCESSES.RawArray("q", 4)
+        process = PROCESSES.Process(target=train, args=(name, folder, shared))
+        process.start()
+        while how and process.is_alive():
+            has_updated = shared[2] > shared[0]
+            if has_updated and shared[2] >= at and ("write" not in how or self._is_writing()):
+                if how in SIGNALS:
+                    os.killpg(process.pid or 0, getattr(signal, how.split()[0]))
+                else:
+                    fault.write_text(how)
                 break
-        if victims != "the learner":
-            self.server.kill()
-        if victims != "the server":
-            learners[0].kill()
-        if victims != "the learner":
-            self.server.wait()
-            self.start()
+            time.sleep(0.0002 if has_updated else 0.01)
+        process.join()
+        fault.unlink(missing_ok=True)
+        self.output = folder.with_suffix(".log").read_text()
+        if bool(process.exitcode) != bool(how) or (how and shared[2] < at):
+            raise RuntimeError(f"{name}: {how} at {at} gave {process.exitcode}.\n{self.output}")
+        self.first, self.last, self.in_write = shared[:2], shared[2:], self._is_writing()
+        self.could_save = not (how or "").startswith("SIGKILL")
+
+    def _is_writing(self) -> bool:
+        return any((self._folder / "checkpoints").glob(".unfinished-*"))
 
 
-def waiting(what: str) -> Iterator[None]:
-    end = time.monotonic() + PATIENCE_SECONDS
-    while time.monotonic() < end:
-        yield
-        time.sleep(0.05)
-    raise TimeoutError(f"Waited too long for {what}.")
+def contents(folder: Path) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for which in POLICIES:
+        weights = read_archive(folder / f"{which}.npz")["weights"]
+        found[f"{which} weights"] = {name: weight.tobytes() for name, weight in weights.items()}
+    for name in ("episodes.csv", "evaluations.csv", "metrics.csv"):
+        rows = csv.DictReader((folder / name).read_text().splitlines())
+        found[name] = [{k: v for k, v in row.items() if k not in _TIMES} for row in rows]
+    return found
 
 
-class Clients:
-    """Notes what the server has acknowledged. While `rush` is set, no client pauses."""
-
-    def __init__(self, service: Service) -> None:
-        self.decisions, self.steps, self.errors = set(), [], []
-        self._service, self._numbers, self._stop = service, itertools.count(), threading.Event()
-        self.rush = threading.Event()
-        self._threads = [
-            threading.Thread(target=self._play, args=[seed], daemon=True) for seed in range(CLIENTS)
-        ]
-        for thread in self._threads:
-            thread.start()
-
-    def stop(self) -> None:
-        self._stop.set()
-        for thread in self._threads:
-            thread.join()
-
-    def episode(self, length: int, rng: random.Random) -> list[tuple]:
-        """Its rewards come after its end, in any order, and some of them twice."""
-        numbers, steps, reports = [next(self._numbers) for _ in range(length + 1)], [], []
-        for number, following in itertools.pairwise(numbers):
-            instance = {"observation": [number], "episode_id": numbers[0]}
-            (decision,) = self._service.call("predict", {"instances": [instance]})["predictions"]
-            self.decisions.add(decision["id"])
-            reward = zlib.crc32(decision["id"].encode()) % 1024 / 1024
-            steps.append((number, decision["action"], reward, following))
-            report = {"id": decision["id"], "reward": reward}
-            if following == numbers[-1]:
-                report |= {"truncated": True, "next_observation": [following]}
-            reports += [report] * rng.choice([1, 1, 2])
-        for report in rng.sample(reports, len(reports)):
-            self._service.call("reward", report)
-        return steps
-
-    def _play(self, seed: int) -> None:
-        rng = random.Random(seed)
-        try:
-            while not self._stop.is_set():
-                self.rush.wait(rng.expovariate(2))
-                self.steps += self.episode(rng.randint(1, 4), rng)
-        except Exception as error:
-            self.errors.append(error)
-
-
-def learned_steps(run_dir: Path) -> collections.Counter:
-    """The replay's steps, once all of the journal has been learned from."""
-    reached = int(max((run_dir / "checkpoints").glob("[0-9]*.npz")).stem)
-    tfrl.Online(run_dir=run_dir).close()
-    # A decision whose answer was lost never gets a reward, and its episode waits for that.
-    with tfrl.Online(run_dir=run_dir, reward_timeout=1) as learner:
-        time.sleep(2)
-        # Only whole batches are learned, so further steps push the last ones through.
-        for number in range(2 * SETTINGS["train_every"]):
-            learner.tell(learner.ask([CAPACITY * 10 + number]).id, 0.0)
-    print(f"The server's learners had reached step {reached:,}. In the end: {learner.counts()}.")
-    replay = learner.agent.replay.state_dict()
-    names = ("current/observation", "action", "reward", "next/observation")
-    return collections.Counter(zip(*(replay[name].ravel().tolist() for name in names), strict=True))
+def trial(name: str, kills: int, seed: int) -> tuple[int, bool]:
+    """The kills that hit a checkpoint's write, and whether the run failed the check."""
+    rng, (_, _, settings, ways) = random.Random(f"{name} {seed}"), RUNS[name]
+    # The second half is left out, so that no run finishes before its interruption lands.
+    moments = sorted(rng.randrange(1, settings.get("steps", STEPS) // 2) for _ in range(kills))
+    with tempfile.TemporaryDirectory() as scratch:
+        whole, killed = Path(scratch, "whole"), Path(scratch, "killed")
+        Life(name, whole)
+        lives = [Life(name, killed, *when) for when in zip(moments, itertools.cycle(ways))]
+        lives.append(Life(name, killed))
+        expected, found = contents(whole), contents(killed)
+    different = [part for part in expected if not expected[part] or expected[part] != found[part]]
+    pairs = list(itertools.pairwise(lives))
+    if any(before.could_save and before.last != after.first for before, after in pairs):
+        result = "LOST LEARNING"
+    elif not different:
+        result = "identical"
+    elif ways != SIGNALS and all("restart" in after.output for _, after in pairs):
+        result = "learning kept; episodes restart, as it says"
+    else:
+        result = f"DIFFERENT: {', '.join(different)}"
+    in_writes, episodes = sum(life.in_write for life in lives), len(expected["episodes.csv"])
+    print(f"| {name} | {kills} | {in_writes} | {episodes} | {result} |", flush=True)
+    return in_writes, result[0].isupper()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--kills", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    rng, kills = random.Random(arguments.seed), collections.Counter()
-    with tempfile.TemporaryDirectory() as folder:
-        run_dir = Path(folder, "run")
-        spaces = gymnasium.spaces.Box(0, np.inf, (1,)), gymnasium.spaces.Discrete(4)
-        tfrl.Online("dqn", *spaces, run_dir=run_dir, missing_reward="unknown", **SETTINGS).close()
-        service = Service(run_dir, Path(folder, "output"))
-        try:
-            clients = Clients(service)
-            for _ in range(arguments.kills):
-                # Most kills are to meet a learner at work. The others meet one that is starting.
-                if is_working := rng.random() < 0.6:
-                    service.wait_until_learning()
-                time.sleep(rng.uniform(0, 1))
-                clients.rush.set()
-                time.sleep(rng.uniform(0.05, 0.4))
-                victims = rng.choice(["the learner", "the server", "both"])
-                service.kill(victims)
-                clients.rush.clear()
-                kills[victims, "at work" if is_working else "starting"] += 1
-            service.wait_until_learning()
-            clients.stop()
-        finally:
-            service.server.terminate()
-            service.server.wait()
-        files = (run_dir / "journal").glob(f"*{DECISIONS_SUFFIX}")
-        logged = {
-            json.loads(x)["id"] for file in files for x in file.read_bytes().split(b"\n")[1:-1]
-        }
-        learned = learned_steps(run_dir)
-    faults = {
-        "failed requests": len(clients.errors),
-        "decisions lost": len(clients.decisions - logged),
-        "steps not learned as they were": sum(step not in learned for step in clients.steps),
-        "steps learned twice": learned.total() - len({step[0] for step in learned}),
-    }
-    for (victims, moment), count in sorted(kills.items()):
-        print(f"Killed {victims} {count} times with the learner {moment}.")
-    print(
-        f"{len(clients.steps):,} steps were acknowledged; {len(logged - clients.decisions)} "
-        "more decisions were logged but not answered."
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    print(*(f"{count} {fault}" for fault, count in faults.items()), *clients.errors, sep="; ")
-    sys.exit(any(faults.values()))
+    parser.add_argument("--kills", type=int, default=200, help="in total")
+    parser.add_argument("--runs", default=",".join(RUNS))
+    parser.add_argument("--seed", type=int, default=0, help="of the moments")
+    parser.add_argument("--jobs", type=int, default=2, help="runs at a time")
+    arguments = parser.parse_args()
+    names = arguments.runs.split(",")
+    if unknown := set(names) - set(RUNS):
+        parser.error(f"no run {', '.join(unknown)}; there are {', '.join(RUNS)}")
+    shares = [len(range(first, arguments.kills, len(names))) for first in range(len(names))]
+    # As `tfrl train` does for networks this small.
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+    PROCESSES.set_forkserver_preload(["tfrl.api.runs", "tfrl.runs.build", "tfrl.analysis.plot"])
+    print("| Run | Interruptions | In a checkpoint's write | Episodes | Result |")
+    print("|---|--:|--:|--:|---|", flush=True)
+    with concurrent.futures.ThreadPoolExecutor(arguments.jobs) as pool:
+        results = list(pool.map(trial, names, shares, [arguments.seed] * len(names)))
+    in_writes, failed = map(sum, zip(*results, strict=True))
+    print(
+        f"\n{sum(shares)} interruptions, {in_writes} in a checkpoint's write; {failed} runs fail."
+    )
+    sys.exit(1 if failed else 0)
 
 
 if __name__ == "__main__":
