@@ -62,3 +62,11 @@ def test_a_q_learner_keeps_the_choices_that_it_came_with(tmp_path):
         return np.mean(agent.model.action_value(observations, deterministic=True)[0] == chosen)
 
     assert agreement(4000) > 0.85 and agreement(1) < 0.7
+
+
+def test_a_run_without_a_hold_resumes(tmp_path):
+    own = QUIET | fitting("a2c", _SMALL) | {"steps": 4}
+    tfrl.train("a2c", BOXES, run_dir=tmp_path / "a", **own)
+    own |= {"run_dir": tmp_path / "b"}
+    tfrl.train("a2c", BOXES, init_from=tmp_path / "a", hold_steps=0, **own)
+    assert tfrl.train(env=BOXES, resume=True, **own | {"steps": 8}).agent.steps == 8

@@ -116,7 +116,7 @@ def test_only_resuming_needs_the_teacher_again(taught):
 
 def test_a_run_and_its_export_teach_what_the_policy_does(taught, tmp_path):
     run = taught[0]
-    policy = tfrl.Policy(tfrl.export(run.agent, tmp_path / "export", format="litert"))
+    policy = tfrl.Policy.load(tfrl.export(run.agent, tmp_path / "export", format="litert"))
     own = fitting("dagger", _TINY) | QUIET | {"steps": 4, "run_eagerly": True}
     for number, teacher in enumerate((run.run_dir, run, policy)):
         spy, folder, state = Spy(), tmp_path / str(number), None

@@ -15,9 +15,8 @@ from tfrl.teaching.lessons import Lessons
 class _Handover(Guidance):
     """The teacher hands over as usual, but labels to the end. Nothing is held."""
 
-    def __init__(self, agent: "DAgger", teacher: object) -> None:
-        super().__init__(agent, teacher)
-        self._is_on = False
+    def setup(self, num_envs: int) -> None:
+        self._agent.add_state("guidance", self)
 
     def for_algorithm(self, batch: Batch) -> Batch:
         return batch
@@ -45,7 +44,6 @@ class DAgger(BC):
     def setup(self, num_envs: int) -> None:
         if self.guidance.teacher is None:
             raise UsageError("DAgger needs a teacher: a function, a Policy or an agent.")
-        self.add_state("guidance", self.guidance)
         self.lessons = Lessons(self.model, self.config.buffer_size, num_envs)
         self.add_state("lessons", self.lessons.replay)
         self.setup_optimizer(self.lessons.weights())

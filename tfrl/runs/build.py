@@ -257,7 +257,7 @@ def load_teacher(teacher: Any) -> Any:
     except UsageError as error:
         raise UsageError(
             f"The teacher {teacher} cannot be opened by its name. In Python, give teacher= what "
-            f"tfrl.load or tfrl.Policy returns for it. {error}"
+            f"tfrl.load or tfrl.Policy.load returns for it. {error}"
         ) from None
     return load_learner(plan, directory, "best")
 

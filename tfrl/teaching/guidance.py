@@ -60,15 +60,17 @@ class Guidance:
             if teacher is not None:
                 raise UsageError("A teacher acts in an environment, and this agent has a log.")
             self._lengths = dict.fromkeys(self._lengths, 0)
-        self._is_on = teacher is not None or set(self._lengths.values()) != {0}
         self._is_greedy = isinstance(agent.model, QModel)
-        self._imitates = self._is_on and (teacher is not None or self._is_greedy)
+        self._imitates = teacher is not None or self._is_greedy
+        self._is_on = False
 
     def lengths(self, run_steps: int | None = None) -> dict[str, int]:
         """`hold_steps` and `release_steps`. The first call settles those that were left open."""
         if None in self._lengths.values():
             agent, unknown = self._agent, 0 if self.teacher is None else _USUAL_RUN
-            tenth = min((agent.schedule_steps or run_steps or unknown) // 10, _LONGEST_HOLD)
+            tenth = min(
+                math.ceil((agent.schedule_steps or run_steps or unknown) / 10), _LONGEST_HOLD
+            )
             waiting = getattr(agent.config, "learning_starts", 0)
             # A policy gradient from fresh rollouts does not trust the critic beyond them.
             needs_release = agent.replays or self._is_greedy
@@ -102,7 +104,8 @@ class Guidance:
         )
 
     def setup(self, num_envs: int) -> None:
-        """Follows the algorithm's own `setup`."""
+        """Follows the algorithm's own `setup`. With nothing to hold to, it creates nothing."""
+        self._is_on = self.teacher is not None or set(self._lengths.values()) != {0}
         if not self._is_on:
             return
         agent = self._agent
