@@ -67,6 +67,10 @@ def test_a_baseline_is_a_line_and_a_row_on_the_episodes_that_scored_the_run(cont
     rows = tfrl.compare(control_run, baseline=[stay, follow], env=RAMP).rows
     assert (rows[0].path, rows[0].iqm, rows[0].steps) == ("follow", 0, [0])
     assert [row.iqm for row in rows if row.path == "stay"] == [expected]
+    own, again = tfrl.compare(
+        control_run, baseline=tfrl.load(control_run, which="last"), env=RAMP
+    ).rows
+    assert own.iqm == pytest.approx(again.iqm)
     with pytest.raises(tfrl.UsageError, match="imports nothing that a stored file names"):
         tfrl.compare(control_run, baseline=stay)
     with pytest.raises(tfrl.UsageError, match="Give it as baseline="):

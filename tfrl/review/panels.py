@@ -18,7 +18,7 @@ from tfrl.review.wording import is_within
 from tfrl.training.criterion import Criterion
 from tfrl.training.seen import seen_by
 
-_MAX_OUTPUTS, _MAX_CURVES, _MAX_CHOICES = 3, 5, 8
+_MAX_OUTPUTS, _MAX_CURVES, _MAX_CURVES_EACH, _MAX_CHOICES = 3, 5, 3, 8
 _SMOOTHED_EPISODES = 20
 
 
@@ -99,19 +99,24 @@ def action_shares(findings: Findings) -> Iterator[dict[str, Any]]:
 
 
 def responses(explanation: Explanation) -> Iterator[Chart]:
-    """The action against each leading input, and against the first two together."""
-    names = [x.name for x in explanation.leading() if explanation.importance[x.name] >= MINOR]
+    """The action against each leading input, and against two of them together."""
+    leading = [x for x in explanation.leading() if explanation.importance[x.name] >= MINOR]
     parts = [part for part, shares in explanation.by_action.items() if any(shares.values())]
     # Two parts, such as a switch and a dial, are both shown, against fewer inputs.
-    views = [(name,) for name in names[: 2 if len(parts) == 2 else _MAX_CURVES]]
-    for inputs in views + [tuple(names[:2])] * (len(names) > 1):  # type: ignore[operator]
-        response = explanation.response(*inputs)
-        for part in parts if len(parts) == 2 else [explanation.most_moved_by(*inputs)]:
-            axes = charts.new_chart(3.7, 2.2)
-            legend = charts.draw_response(axes, response, part)
-            across = " across, ".join(inputs) + " upwards" * (len(inputs) > 1)
-            title = "Action" if part == "action" else f"Action: {part}"
-            yield Chart(title, as_picture(axes), across, legend)
+    shown = leading[: _MAX_CURVES_EACH if len(parts) == 2 else _MAX_CURVES]
+    # A map has more to show of numbers than of categories.
+    pair = tuple(x.name for x in sorted(shown[:3], key=lambda x: x.labels is not None)[:2])
+    views = [*((x.name,) for x in shown), *[pair] * (len(pair) == 2)]
+    found = {inputs: explanation.response(*inputs) for inputs in views}
+    drawn = [(inputs, explanation.most_moved_by(*inputs)) for inputs in views]
+    if len(parts) == 2:
+        drawn = sorted(((x, part) for part in parts for x in views), key=lambda x: len(x[0]))
+    for inputs, part in drawn:
+        axes = charts.new_chart(3.7, 2.2)
+        legend = charts.draw_response(axes, found[inputs], part)
+        across = " across, ".join(inputs) + " upwards" * (len(inputs) > 1)
+        title = "Action" if part == "action" else f"Action: {part}"
+        yield Chart(title, as_picture(axes), across, legend)
 
 
 def trained_ranges(findings: Findings, policy: str) -> dict[str, tuple[float, float]]:

@@ -10,7 +10,7 @@ from tfrl.estimators.diagnostics import MIN_EPISODES
 from tfrl.estimators.result import Estimate
 from tfrl.review.explanation import Explanation
 from tfrl.review.findings import Findings
-from tfrl.review.stress import Robustness, mean_of
+from tfrl.review.stress import Robustness, Score, mean_of
 from tfrl.training.cost_report import CostReport
 from tfrl.training.evaluation import EvaluationResult
 
@@ -86,7 +86,10 @@ def _against_baseline(findings: Findings, own: EvaluationResult, other: Evaluati
     gains = own.returns - other.returns
     gain, count = mean_of(gains), len(gains)
     status: Status = "good" if gain.low > 0 else "bad" if gain.high < 0 else "open"
-    text = f"{_gain(gain)} It does better in {np.sum(gains > 0):,} of {count:,} episodes, "
+    text = _gain(gain)
+    if own.mean * other.mean > 0:  # A ratio needs returns of one sign, such as two bills.
+        text += f" That is {abs(gain.value / other.mean):.0%} of the baseline's return."
+    text += f" The policy does better in {np.sum(gains > 0):,} of {count:,} episodes, "
     text += f"and worse in {np.sum(gains < 0):,}."
     if count < MIN_EPISODES:
         text += f" Fewer than {MIN_EPISODES} episodes make the interval too narrow to trust."
@@ -127,26 +130,30 @@ def _under_stress(found: Robustness, baseline: str) -> Point:
         text = "No sensor was disturbed. To change the environment's arguments, give --vary."
         return Point("open", "Robustness was not tested", text)
     over = [trial for trial in trials if not trial.policy.within_limits]
-    behind = [trial for trial in trials if trial.gain and trial.gain.high < 0]
+    behind = sum(trial.gain is not None and trial.gain.high < 0 for trial in trials)
     lowest = min(trials, key=lambda trial: trial.policy.returns.value)
     before, after = (number(trial.policy.returns.value) for trial in (nominal, lowest))
-    text = f"The return is lowest in “{lowest.label}”: {after}, from {before}."
-    faults = [f"over a limit in {len(over)}"] * bool(over)
-    faults += [f"behind {baseline} in {len(behind)}"] * bool(behind)
+    text = f"The return is lowest with “{lowest.label}”: {after}, from {before}."
+    among = f"{len(trials)} stress trial{'s' * (len(trials) > 1)}"
     if over:
-        excess = {
-            (index, key): (cost.value - found.cost_limits[key]) / (abs(found.cost_limits[key]) or 1)
-            for index, trial in enumerate(over)
-            for key, cost in trial.policy.costs.items()
-        }
-        index, key = max(excess, key=excess.__getitem__)
-        before, after = (number(x.policy.costs[key].value) for x in (nominal, over[index]))
-        text = f"“{over[index].label}” takes {key} from {before} to {after}. {text}"
-    if faults:
-        sentence = f"{joined(faults)} of {len(trials)} stress trials"
-        return Point("bad" if over else "open", sentence[0].upper() + sentence[1:], text)
-    held = "Within its limits and never" if found.cost_limits else "Never"
-    return Point("good", f"{held} behind {baseline} in {len(trials)} stress trials", text)
+        worst = min(over, key=lambda trial: _cost_report(trial.policy, found).rank)
+        others = sum(not (trial.baseline and trial.baseline.within_limits) for trial in trials)
+        text = f"The worst is “{worst.label}”, where {_costs(worst.policy)}. "
+        text += f"The baseline is over a limit in {others} of them, and earns more in {behind}."
+        return Point("bad", f"Over a limit in {len(over)} of {among}", text)
+    if behind:
+        return Point("open", f"Behind {baseline} in {behind} of {among}", text)
+    held = "Within its limits, and never" if found.cost_limits else "Never"
+    return Point("good", f"{held} behind {baseline} in {among}", text)
+
+
+def _cost_report(score: Score, found: Robustness) -> CostReport:
+    means = {key: cost.value for key, cost in score.costs.items()}
+    return CostReport(found.cost_limits, means, dict.fromkeys(means, 0.0))
+
+
+def _costs(score: Score) -> str:
+    return joined([f"{key} is {number(cost.value)}" for key, cost in score.costs.items()])
 
 
 def _drivers(explanation: Explanation, who: str) -> Point:
