@@ -1,17 +1,22 @@
 import json
 import shlex
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pytest
 from bs4 import BeautifulSoup
 
 import tfrl
 from tests.cli.commands import assert_short_error, call
+from tests.release.later_environments import Pennies
 from tests.review.conftest import CATEGORY, COST, shop_log
 from tests.review.toys import RAMP, follow
 from tfrl.cli import report, train, training
-from tfrl.review.wording import number
+from tfrl.review.findings import Findings
+from tfrl.review.wording import number, results
 from tfrl.runs.planning import new_plan
+from tfrl.training.evaluation import EvaluationResult
 
 GAME = "pettingzoo.classic.tictactoe_v3:env"
 OFFLINE = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
@@ -94,6 +99,45 @@ def test_a_game_shows_its_outcomes_and_its_moves(game_page):
     moves = text_of(game_page, "article:first-child .turns li")
     assert [move[:-1] for move in moves[:3]] == ["player_1", "player_2", "player_1"]
     assert len({move[-1] for move in moves}) == len(moves) >= 5
+
+
+def test_each_policy_of_a_team_of_an_earlier_release_is_explained(tmp_path):
+    run = Path(__file__).parents[1] / "release" / "formats" / "2" / "team"
+    options = {"env": Pennies, "episodes": 2, "noise": 0.1, "bias": (), "delay": ()}
+    assert text_of(tfrl.report(run, tmp_path / "a.html", **options), "#inputs h3") == [
+        "even",
+        "odd",
+    ]
+    with pytest.raises(tfrl.UsageError, match="The policies are even, odd. Name one with policy="):
+        tfrl.explain(run, Pennies)
+
+
+@pytest.mark.parametrize(
+    ("own", "costs", "titles"),
+    [
+        ([1, 2] * 20, [0, 1] * 20, ["Better than rule", "Within the limit on heat"]),
+        (
+            [-3, 4] * 20,
+            [0, 1.9] * 20,
+            ["Not shown to be better than rule", "Not shown to be within the limit on heat"],
+        ),
+        ([-1, -2] * 20, [1, 1.1] * 20, ["Worse than rule", "Over the limit on heat"]),
+        (
+            [1, 2],
+            [0, 0],
+            ["Too few episodes to compare with rule", "Not shown to be within the limit on heat"],
+        ),
+    ],
+)
+def test_a_headline_needs_the_whole_interval_on_its_side(own, costs, titles):
+    def result(returns):
+        info = {"heat": np.array(costs, float)}
+        return EvaluationResult(
+            np.array(returns, float), np.ones(len(own)), info=info, cost_limits={"heat": 1}
+        )
+
+    findings = Findings(None, None, {}, "rule", played=(result(own), result([0] * len(own))))
+    assert [point.title for point in results(findings)] == titles
 
 
 def test_chromium_finds_no_error_no_outside_request_and_names_as_text(

@@ -1,7 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Sequence
 
 import tfrl
 from tfrl.training.players import player_of
@@ -85,21 +85,35 @@ def test_a_rule_scores_as_in_a_plain_loop_with_one_environment_or_several(rule):
 
 
 def test_a_policy_with_memory_and_masks_scores_as_its_agent_does():
-    with tfrl.make_env("Taxi-v4" if "Taxi-v4" in gym.registry else "Taxi-v3", num_envs=2) as envs:
+    with tfrl.make_env(
+        next(id for id in gym.registry if id.startswith("Taxi")), num_envs=2
+    ) as envs:
         agent = tfrl.PPO(envs.spaces, recurrent="gru", hidden=(8,))
-        logs = []
+        logs, step = [], envs.step
+        envs.step = lambda action, active: logs.append(action[0].tolist()) or step(action, active)
         for who in (agent, tfrl.Policy.from_agent(agent)):
-            envs.step = lambda action, active, step=type(envs).step: (
-                logs.append(action[0].tolist()),
-                step(envs, action, active),
-            )
             tfrl.evaluate(who, envs, episodes=2, max_steps=20)
     assert logs[:20] == logs[20:]
     assert len({tuple(actions) for actions in logs}) > 1
 
 
-def test_a_rules_log_holds_its_actions_as_certain(tmp_path):
+def test_a_log_has_the_chances_of_random_actions_and_claims_none_for_a_function(tmp_path):
+    read = pytest.importorskip("pyarrow.csv").read_csv
     result = tfrl.evaluate(balance, "CartPole-v1", episodes=2, log=tmp_path / "rule.csv")
-    table = pytest.importorskip("pyarrow.csv").read_csv(tmp_path / "rule.csv").to_pydict()
-    assert set(table["propensity"]) == {1}
-    assert sum(table["reward"]) == result.returns.sum()
+    table = read(tmp_path / "rule.csv").to_pydict()
+    assert sum(table["reward"]) == result.returns.sum() and "propensity" not in table
+    tfrl.evaluate("random", "CartPole-v1", episodes=2, log=tmp_path / "coin.csv")
+    assert set(read(tmp_path / "coin.csv").to_pydict()["propensity"]) == {0.5}
+    tfrl.evaluate("random", "Pendulum-v1", episodes=1, max_steps=3, log=tmp_path / "even.csv")
+    assert read(tmp_path / "even.csv").to_pydict()["log_prob"] == pytest.approx([np.log(1 / 4)] * 3)
+
+
+def test_nobody_may_choose_the_padding_of_a_set():
+    spaces = tfrl.Spaces(Sequence(Box(0, 1, (1,))), Discrete(3), encode="pointer")
+    observation = [np.zeros((50, 3, 1), np.float32), np.tile([1, 1, 0], (50, 1))]
+    arguments = observation, np.ones((50, 0), bool), np.zeros((50, 0))
+    chance = player_of("random", spaces, 50)
+    chance.begin(np.random.default_rng(0))
+    assert set(chance.act(*arguments)["action"]) == {0, 1}
+    with pytest.raises(tfrl.UsageError, match="gave 2, which the mask forbids"):
+        player_of(lambda obs: 2, spaces, 50).act(*arguments)

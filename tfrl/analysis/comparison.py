@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from tfrl.analysis.runs import Experiment, StoredRun, find_runs, group_seeds
+from tfrl.analysis.runs import Experiment, StoredRun, group_seeds
 from tfrl.analysis.statistics import FEW_SEEDS, bootstrap_iqm
 
 
@@ -82,7 +82,3 @@ def _cells(row: ComparisonRow) -> list[str]:
         "" if row.interval is None else "{:.6g} to {:.6g}".format(*row.interval),
         " ".join(f"{k}={json.dumps(v, separators=(',', ':'))}" for k, v in row.settings.items()),
     ]
-
-
-def compare(run_dirs: Any) -> Comparison:
-    return compare_runs(find_runs(run_dirs))

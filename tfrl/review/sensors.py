@@ -40,7 +40,7 @@ class Sensors(Player):
 
     def __init__(self, player: Player, sensors: Sequence[Input], longest_delay: int) -> None:
         super().__init__(player.spaces, player.role)
-        self._player, self._sensors, self._depth = player, sensors, longest_delay
+        self._player, self.inputs, self._depth = player, sensors, longest_delay
         self.state_size = player.state_size + 1 + longest_delay * len(sensors)
 
     def begin(self, rng: np.random.Generator) -> None:
@@ -56,9 +56,9 @@ class Sensors(Player):
         own, has_begun, past = np.split(state, np.cumsum([self._player.state_size, 1]), axis=1)
         if self.fault:
             observation = [leaf.copy() for leaf in observation]
-            true = np.stack([x.read(States(observation)) for x in self._sensors], axis=1)
+            true = np.stack([x.read(States(observation)) for x in self.inputs], axis=1)
             # Until an episode is older than the delay, a late sensor repeats its first reading.
-            shape = (len(true), self._depth, len(self._sensors))
+            shape = (len(true), self._depth, len(self.inputs))
             earlier = np.where(has_begun[..., None] != 0, past.reshape(shape), true[:, None])
             history = np.concatenate([true[:, None], earlier], axis=1).astype(np.float64)
             self._disturb(self.fault, observation, history)
@@ -69,7 +69,7 @@ class Sensors(Player):
 
     def _disturb(self, fault: Fault, observation: list[np.ndarray], history: np.ndarray) -> None:
         for position, amount in fault.amounts.items():
-            sensor, true = self._sensors[position], history[:, 0, position]
+            sensor, true = self.inputs[position], history[:, 0, position]
             if fault.kind == "delay":
                 reading = history[:, int(amount), position]
             else:

@@ -16,7 +16,7 @@ from tfrl.review.arena import Arena
 from tfrl.review.explanation import Explanation
 from tfrl.review.inputs import Input, Names, describe, find
 from tfrl.review.progress import Show
-from tfrl.review.sensors import Fault, sensors_among
+from tfrl.review.sensors import Fault
 from tfrl.review.stage import Stage
 from tfrl.training.evaluation import EvaluationResult
 from tfrl.training.players import may_hide_memory
@@ -152,6 +152,14 @@ class StressTest:
         )
         players = {"The policy": who} | ({} if baseline is None else {"The baseline": baseline})
         self._stages = [self._open(x, role, arena, cleanup, False) for role, x in players.items()]
+        # By default name, since a baseline may read fewer inputs than the policy.
+        self._renaming = {
+            old.name: new.name
+            for spaces in (seat.tape.spaces for seat in self._stages[0].seats.values())
+            for old, new in zip(
+                *(describe(spaces, False, x)[0] for x in (None, names)), strict=True
+            )
+        }
         known = [x for own in self._sensors(self._stages[0]).values() for x in own]
         for name in {name for amounts in self._faults.values() for name in amounts} - {None}:
             find(known, str(name), "sensor")
@@ -210,7 +218,10 @@ class StressTest:
 
     def _sensors(self, stage: Stage) -> dict[str, list[Input]]:
         return {
-            name: sensors_among(describe(seat.tape.spaces, False, self._names)[0])
+            name: [
+                dataclasses.replace(x, name=self._renaming.get(x.name, x.name))
+                for x in seat.sensors.inputs
+            ]
             for name, seat in stage.seats.items()
         }
 
