@@ -54,7 +54,8 @@ class BanditModel(QModel):
 
     def probabilities(self, q: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
         """The chance of each action `[B, n]`, from `q_values`."""
-        return inverse_gap_weights(q, mask, tf.convert_to_tensor(self.greed))
+        # LiteRT would fold a product with the first greed, 0, into a batch of one.
+        return inverse_gap_weights(q, mask, tf.maximum(self.greed, 1e-20))
 
     def decide(self, observation: Any, inputs: Tensors, deterministic: bool) -> Decision:
         return self._decide_among(self.q_values(observation), inputs, deterministic)
