@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tfrl.configs import algorithms, imitation, offline, sequence
 from tfrl.configs.agent import AgentConfig
+from tfrl.configs.bandit import BanditConfig
 from tfrl.configs.base import Config, setting, unwrap_optional
 from tfrl.decoding import decode
 from tfrl.errors import UsageError, suggest
@@ -62,6 +63,7 @@ _REPLAY = _ANY | {"batch_size": [64, 128, 256]}
 _CONTINUOUS = _REPLAY | {"tau": _log_range(0.002, 0.05)}
 # An algorithm takes the space of the nearest class that its config inherits from.
 _DEFAULT_SPACES: dict[type, dict[str, Any]] = {
+    BanditConfig: _RATE | {"greed": _log_range(1, 100), "shrinkage": _log_range(0.5, 30)},
     AgentConfig: _ANY,
     algorithms.A2CConfig: _ACTOR_CRITIC | _SHORT,
     algorithms.IMPALAConfig: _ACTOR_CRITIC | _SHORT,
