@@ -17,9 +17,6 @@ from tfrl.serving.loading import load_export
 from tfrl.training.callbacks import Callback
 from tfrl.training.trainer import Trainer
 
-# At 1, LiteRT folds the probabilities into a constant for a batch of one.
-_MAX_EPSILON = 1 - 1e-6
-
 
 class Publisher(Callback):
     """Replaces the LiteRT `file` by a version that explores, at most once in so many `seconds`.
@@ -68,7 +65,7 @@ class Publisher(Callback):
             # Any other model explores by sampling from its own policy.
             if isinstance(model, QModel):
                 undo.callback(model.epsilon.assign, model.epsilon.numpy())
-                model.epsilon.assign(min(agent.epsilon(agent.steps), _MAX_EPSILON))
+                model.epsilon.assign(agent.epsilon(agent.steps))
             if self._steps is not None:  # The first export's warnings hold for all.
                 undo.callback(logger.setLevel, logger.level)
                 logger.setLevel(logging.ERROR)
