@@ -13,8 +13,10 @@ from tests.serving.servers import serving
 from tfrl.cli import serve
 from tfrl.configs.online import OnlineConfig
 from tfrl.logs.decision_files import DecisionWriter
+from tfrl.logs.outcomes import Outcome
 from tfrl.server.batching import Batcher
 from tfrl.server.instances import InstanceReader, copied
+from tfrl.server.metrics import Metrics
 from tfrl.server.payloads import parse_object
 from tfrl.server.records import Recorder
 from tfrl.server.traffic import Traffic
@@ -69,6 +71,17 @@ def test_the_metrics_count_what_happened(server):
     }
     metrics = server.metrics()
     assert {key: metrics.get(key) for key in expected} == expected
+
+
+def test_versions_that_share_a_file_get_their_own_rewards():
+    metrics = Metrics("zero")
+    for version, numbers in ((1, [0, 1]), (2, [2]), (1, [3]), (1, [4]), (2, [5])):
+        metrics.decided(version, len(numbers), [f"file-{number}" for number in numbers])
+    rewards = {"file-1": 1.0, "file-2": 10.0, "file-4": 100.0, "other-0": 1000.0}
+    metrics.reported((decision, Outcome(reward)) for decision, reward in rewards.items())
+    read = metrics.registry.get_sample_value
+    assert [read("tfrl_mean_reward", {"version": own}) for own in "12"] == [101 / 4, 10 / 2]
+    assert read("tfrl_rewards_outstanding") == 3
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """What the server has done since it started, for Prometheus."""
 
+import bisect
 import collections
 import dataclasses
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -14,8 +16,8 @@ from tfrl.logs.outcomes import ZERO, Outcome
 from tfrl.models.inputs import Arrays
 from tfrl.spaces.ranges import Ranges
 
-# A learning server makes versions without end, and a reward may never come.
-_VERSIONS, _DECISIONS = 16, 250_000
+# A learning server makes versions without end, and any reward may yet be corrected.
+_VERSIONS, _REMEMBERED = 16, 250_000
 _MAX_UNCHECKED = 8192
 _LATENCY_BUCKETS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0)
 
@@ -37,10 +39,10 @@ class Metrics(Collector):
         self.registry = CollectorRegistry()
         self._missing_reward, self._are_gains = missing_reward, True
         self._tallies: dict[int, _Tally] = {}
-        # The latest decisions that were logged, and the rewards of those that have one.
-        self._recent: dict[str, _Tally] = {}
-        self._order: collections.deque[str] = collections.deque()
-        self._rewards: dict[str, float] = {}
+        # By the token in their ids, the numbers at which a version's decisions begin in a file.
+        self._starts: dict[str, list[tuple[int, _Tally]]] = collections.defaultdict(list)
+        self._rewards: collections.OrderedDict[str, float] = collections.OrderedDict()
+        self._outstanding = 0
         self._unchecked: dict[tuple[int, Ranges], list[Arrays]] = collections.defaultdict(list)
         self._unchecked_size = 0
         self.registry.register(self)
@@ -60,17 +62,20 @@ class Metrics(Collector):
         )
 
     def decided(self, version: int, count: int, ids: Sequence[str]) -> None:
-        """Without a log there are no `ids`."""
+        """The `ids` follow each other in one file. Without a log there are none."""
         # The version that has been idle for longest comes first.
         tally = self._tallies[version] = self._tallies.pop(version, _Tally())
         if len(self._tallies) > _VERSIONS:
             del self._tallies[next(iter(self._tallies))]
         tally.decisions += count
-        self._recent |= dict.fromkeys(ids, tally)
-        self._order += ids
-        while len(self._order) > _DECISIONS:
-            del self._recent[oldest := self._order.popleft()]
-            self._rewards.pop(oldest, None)
+        if ids:
+            self._outstanding += count
+            token, _, number = ids[0].partition("-")
+            starts = self._starts[token]
+            if not starts or starts[-1][1] is not tally:
+                starts.append((int(number), tally))
+            if len(starts) > 2 * _REMEMBERED:
+                del starts[:_REMEMBERED]
 
     def observed(self, version: int, ranges: Ranges, inputs: Arrays) -> None:
         """Counts the values that are outside their `ranges`: for many requests at once, later."""
@@ -82,11 +87,19 @@ class Metrics(Collector):
 
     def reported(self, reports: Iterable[tuple[str, Outcome]]) -> None:
         for decision, outcome in reports:
-            if outcome.reward is not None and (tally := self._recent.get(decision)):
-                tally.rewards += decision not in self._rewards
-                tally.earned += outcome.reward - self._rewards.get(decision, 0.0)
-                self._rewards[decision] = outcome.reward
-                self._are_gains &= outcome.reward > 0
+            token, _, number = decision.partition("-")
+            starts = self._starts.get(token, [])
+            place = bisect.bisect(starts, int(number), key=operator.itemgetter(0))
+            if outcome.reward is None or not place:
+                continue
+            tally, is_first = starts[place - 1][1], decision not in self._rewards
+            tally.rewards += is_first
+            tally.earned += outcome.reward - self._rewards.get(decision, 0.0)
+            self._rewards[decision] = outcome.reward
+            self._outstanding -= is_first
+            self._are_gains &= outcome.reward > 0
+            if len(self._rewards) > _REMEMBERED:
+                self._rewards.popitem(last=False)
 
     def collect(self) -> Iterator[Metric]:
         self._check_ranges()
@@ -111,8 +124,8 @@ class Metrics(Collector):
         yield from (decisions, outside, rewards, mean)
         yield GaugeMetricFamily(
             "tfrl_rewards_outstanding",
-            f"Decisions without a reward, among the latest {_DECISIONS:,}.",
-            len(self._recent) - len(self._rewards),
+            "Logged decisions without a reward.",
+            max(self._outstanding, 0),
         )
 
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
