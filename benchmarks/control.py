@@ -64,8 +64,8 @@ ROWS = {
     "pendulum/ppo-privileged": Row("ppo", split_pendulum, 300_000, _PRIVILEGED | _RACE),
     "cartpole/dqn": Row("dqn", HIDDEN_VELOCITIES, 100_000, {"recurrent": "gru"}),
     "cheetah/dqn": Row("dqn", stepped_cheetah, 200_000, {}, episodes=10),
-    "tower/sac": Row("sac", water_tower.WaterTower, 40_000, _TOWER),
-    "tower/ppo": Row("ppo", water_tower.WaterTower, 200_000, _TOWER),
+    "tower/sac": Row("sac", water_tower.WaterTower, 10_000, _TOWER),
+    "tower/ppo": Row("ppo", water_tower.WaterTower, 100_000, _TOWER),
 }
 
 
@@ -80,8 +80,8 @@ class Curve(tfrl.Callback):
 def measure(row: Row, seed: int, changes: dict[str, Any]) -> dict[str, Any]:
     if isinstance(row.env, str):
         register(row.env)
-    given = {"steps": row.steps, "eval_every": row.steps // 5, "eval_episodes": row.episodes // 10}
-    given |= {"seed": seed, "preset": "none", "progress": False} | row.settings | changes
+    given = {"steps": row.steps, "seed": seed, "preset": "none", "progress": False}
+    given |= row.settings | changes
     curve, started = Curve(), time.process_time()
     callbacks = [curve, *[tfrl.StopAtReturn(_PENDULUM_GOAL)] * (_RACE.items() <= given.items())]
     agent = tfrl.train(row.algorithm, row.env, callbacks=callbacks, **given).agent

@@ -65,26 +65,26 @@ def float_switch(observation):
     return {"on": int(on), "speed": np.float32([0.65])}
 
 
-def train(algorithm="sac", steps=40_000, **options):
-    return tfrl.train(
+def main(folder=Path("runs/water_tower"), algorithm="sac", steps=10_000, episodes=100):
+    tfrl.train(
         algorithm,
         WaterTower,
         steps=steps,
+        run_dir=folder,
+        overwrite=True,
         teacher=float_switch,
         cost_limits=LIMITS,
         critic_only=["leak"],
         recurrent="gru",
-        **options,
     )
-
-
-def main(folder=Path("runs/water_tower"), **options):
-    train(run_dir=folder, overwrite=True, **options)
     agent = tfrl.load(folder)
     for name, policy in (("float switch", float_switch), ("learned policy", agent)):
-        result = tfrl.evaluate(policy, WaterTower, episodes=100, cost_limits=LIMITS)
+        result = tfrl.evaluate(policy, WaterTower, episodes=episodes, cost_limits=LIMITS)
         hours = result.costs["below_reserve"].mean()
         print(f"The {name} pays {-result.mean:.1f}, with {hours:.2f} hours below the reserve.")
+
+    stress = {"vary": {"largest_leak": [3, 6]}, "baseline": float_switch, "episodes": episodes}
+    print(f"Wrote {tfrl.report(folder, folder / 'report.html', env=WaterTower, **stress)}")
 
     # The plant has no sensor for the leak, and the export asks for none.
     policy = tfrl.Policy.load(tfrl.export(agent, folder / "export", value=False))

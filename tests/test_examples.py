@@ -18,6 +18,7 @@ from examples import (
     custom_model,
     inventory,
     recommender,
+    water_tower,
 )
 from tests.release.surface import MODULES
 from tests.training.logs import column
@@ -150,3 +151,12 @@ def test_the_seams_need_only_public_names(path):
             assert name in tfrl.__all__ or name in MODULES[node.module]
     members = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
     assert not [member for member in members if re.match("_[a-z]", member)]
+
+
+def test_the_water_tower_beats_its_rule_and_ships_without_the_leak(tmp_path, capsys):
+    water_tower.main(tmp_path / "run", "ppo", steps=14_000, episodes=4)
+    printed = capsys.readouterr().out
+    rule, learned = map(float, re.findall(r"pays ([\d.]+)", printed))
+    assert learned < rule
+    assert "'speed'" in printed
+    assert "float_switch" in (tmp_path / "run" / "report.html").read_text(encoding="utf-8")
