@@ -1,10 +1,11 @@
 """Runs every algorithm with every kind of space, mask, backend and export; writes docs/support.md.
 
-python -m benchmarks.support [--algorithms=ppo,dqn] [--tables='Exports,Petting*']
+python -m benchmarks.support [--algorithms=ppo,dqn] [--tables='Exports,Petting*'] [--new]
 
 A cell works if it trains, evaluates, and for a space or mask also exports a SavedModel. It is
 refused if a `UsageError` comes before the first update. Anything else is a fault, and then the page
-is not written. The cells that were not run again come from support.json.
+is not written. The cells that were not run again come from support.json. With
+`--new`, so do all that worked before.
 """
 
 import argparse
@@ -24,7 +25,7 @@ import gymnasium as gym
 import numpy as np
 
 import tfrl
-from benchmarks import layers
+from benchmarks import layers, support_control
 from benchmarks.support_envs import ACTIONS, MASKS, OBSERVATIONS, GoalProbe, Probe
 from benchmarks.support_inputs import INPUTS, InputProbe
 from benchmarks.support_logs import LOGS
@@ -43,7 +44,14 @@ INTRODUCTION = """\
 Every cell was run: a few updates, an evaluation and an export. A number marks a refusal, which
 comes before the first update with that [reason](#refusals). `bc`, `cql`, `td3_bc` and `iql`
 learned from a log of the environment and were evaluated in it; `gail` took that log as its
-demonstrations.
+demonstrations, and `dagger` an untrained PPO as its teacher.
+"""
+_CONTROL = "Real control"
+_CONTROL_NOTE = """\
+The [features](control.md) that a row has were run all at once, so every pair of them met: a run was
+trained, resumed bit for bit, evaluated and exported, with the stock model and with a torso. That was with
+`run_eagerly`, and the tests compile it for `ppo`, `dqn` and `sac`. Mixed actions are a switch with a dial,
+or two choices for `dqn`.
 """
 FROM_LOGS = ("bc", "cql", "td3_bc", "iql")
 _CONTINUOUS = ("ddpg", "td3", "crossq", "td3_bc")
@@ -65,6 +73,8 @@ _GAMES: dict[str, tuple[str, dict[str, Any]]] = {
     "`central_critic`": ("parallel_env", {"central_critic": True}),
 }
 Row = dict[str, dict[str, str | None]]
+# By column, what runs the cell.
+Cells = dict[str, Callable[[], str | None]]
 _FROM_THE_TESTS = """## Your own losses, transforms and `step_info`
 
 These belong to every agent. `tests/agents/test_seams.py` and the examples' tests run the following.
@@ -106,14 +116,14 @@ class Trials:
     def __init__(self, folder: Path) -> None:
         self._folder, self._logs = folder, dict[str, Path]()
 
-    def row(self, algorithm: str, patterns: list[str]) -> Row:
-        """Each cell's refusal, or `None` if it works, by table and column."""
+    def row(self, algorithm: str, patterns: list[str], known: Row) -> Row:
+        """Each cell's refusal, or `None` if it works or is `known` to, by table and column."""
         cell = functools.partial(self._cell, algorithm)
         action = "bounded Box" if algorithm in _CONTINUOUS else "Discrete"
         env_id = "CartPole-v1" if action == "Discrete" else "Pendulum-v1"
         probe = functools.partial(Probe, action=action)
         agent = functools.cache(lambda: self._train(algorithm, probe, action))
-        tables: dict[str, Callable[[], dict[str, str | None]]] = {
+        tables: dict[str, Callable[[], Cells]] = {
             "Actions": lambda: {name: cell(self._space, action=name) for name in ACTIONS},
             "Observations": lambda: {
                 n: cell(self._space, observation=n, action=action) for n in OBSERVATIONS
@@ -130,10 +140,32 @@ class Trials:
             "Verdicts from a log": lambda: self.verdicts(algorithm),
             "PettingZoo games": lambda: self.games(algorithm, action),
         }
+        tables[_CONTROL] = lambda: self.control(algorithm)
         wanted = [title for title in tables if any(fnmatch.fnmatch(title, p) for p in patterns)]
-        return {title: tables[title]() for title in wanted}
+        return {
+            title: {
+                name: None if known.get(title, {}).get(name, "new") is None else run()
+                for name, run in tables[title]().items()
+            }
+            for title in wanted
+        }
 
-    def replay_options(self, algorithm: str, action: str) -> dict[str, str | None]:
+    def control(self, algorithm: str) -> Cells:
+        refusals: dict[str, str | None] = {}
+
+        def both(_: str) -> None:
+            for given in ({}, {"torso": support_control.torso}):
+                folder = Path(tempfile.mkdtemp(dir=self._folder))
+                refusals.update(
+                    support_control.run_together(algorithm, folder, run_eagerly=True, **given)
+                )
+
+        fault = functools.cache(self._cell(algorithm, both))
+        names = ("cost_limits", "teacher", "critic_only", "recurrent", "mixed actions")
+        names = () if algorithm in ("bc", "cql", "td3_bc") else names
+        return {name: lambda name=name: fault() or refusals[name] for name in names}
+
+    def replay_options(self, algorithm: str, action: str) -> Cells:
         names = ("hindsight", "prefill") if algorithm in _WITH_REPLAY else ()
         return {f"`{name}`": self._cell(algorithm, self._replay, name, action) for name in names}
 
@@ -142,18 +174,18 @@ class Trials:
         value = True if name == "hindsight" else self._log(env, action)
         self._export(self._train(algorithm, env, action, **{name: value}), "saved_model")
 
-    def encoded_inputs(self, algorithm: str, action: str) -> dict[str, str | None]:
+    def encoded_inputs(self, algorithm: str, action: str) -> Cells:
         return {name: self._cell(algorithm, self._inputs, name, action) for name in INPUTS}
 
-    def other_logs(self, algorithm: str) -> dict[str, str | None]:
+    def other_logs(self, algorithm: str) -> Cells:
         names = LOGS if algorithm in (*FROM_LOGS, "dqn", "parametric_dqn") else ()
         return {name: self._cell(algorithm, self._other_log, name) for name in names}
 
-    def verdicts(self, algorithm: str) -> dict[str, str | None]:
+    def verdicts(self, algorithm: str) -> Cells:
         names = _VERDICTS if "log" in ALGORITHMS[algorithm].config.learns_from else ()
         return {name: self._cell(algorithm, self._verdict, name) for name in names}
 
-    def games(self, algorithm: str, action: str) -> dict[str, str | None]:
+    def games(self, algorithm: str, action: str) -> Cells:
         names = () if algorithm in FROM_LOGS else _GAMES
         return {name: self._cell(algorithm, self._game, name, action) for name in names}
 
@@ -178,7 +210,10 @@ class Trials:
         if result is None or not np.isfinite(result.gain.value):
             raise AssertionError("There is no gain.")
 
-    def _cell(self, algorithm: str, trial: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _cell(self, *args: Any, **kwargs: Any) -> Callable[[], str | None]:
+        return functools.partial(self._try, *args, **kwargs)
+
+    def _try(self, algorithm: str, trial: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         try:
             trial(algorithm, *args, **kwargs)
         except RefusedError as error:
@@ -229,6 +264,9 @@ class Trials:
             else:
                 given |= {"demos": log()} if algorithm == "gail" else {}
                 given |= {"steps": 16}
+                if algorithm == "dagger":
+                    spaces = tfrl.make_env(logged or env, encode=given.get("encode")).spaces
+                    given["teacher"] = tfrl.PPO(spaces, hidden=(4,))
             run = tfrl.train(algorithm, env, callbacks=[progress], **given)
         except tfrl.UsageError as error:
             if progress.updates:
@@ -248,10 +286,10 @@ class Trials:
         return self._logs[key]
 
 
-def try_algorithm(algorithm: str, patterns: list[str]) -> Row:
+def try_algorithm(algorithm: str, patterns: list[str], known: Row) -> Row:
     logging.getLogger("tfrl").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder:
-        return Trials(Path(folder)).row(algorithm, patterns)
+        return Trials(Path(folder)).row(algorithm, patterns, known)
 
 
 def render(rows: dict[str, Row]) -> str:
@@ -260,7 +298,12 @@ def render(rows: dict[str, Row]) -> str:
     for title in dict.fromkeys(title for row in rows.values() for title in row):
         filled = {name: rows[name] for name in ALGORITHMS if rows.get(name, {}).get(title)}
         columns = [*next(iter(filled.values()))[title]] if filled else []
-        lines += [f"## {title}\n", f"| | {' | '.join(columns)} |", "|---|" + ":-:|" * len(columns)]
+        lines += [
+            f"## {title}\n",
+            *[_CONTROL_NOTE] * (title == _CONTROL),
+            f"| | {' | '.join(columns)} |",
+            "|---|" + ":-:|" * len(columns),
+        ]
         for algorithm, row in filled.items():
             own = ALGORITHMS[algorithm].agent_class().__name__
             cells = [
@@ -288,12 +331,14 @@ def main() -> None:
     )
     parser.add_argument("--algorithms", default=",".join(ALGORITHMS))
     parser.add_argument("--tables", default="*", help="patterns of their titles")
+    parser.add_argument("--new", action="store_true", help="skip the cells that worked before")
     flags = parser.parse_args()
     rows: dict[str, Row] = json.loads(RESULTS.read_text(encoding="utf-8"))
     for name in flags.algorithms.split(","):
-        rows[name] = rows.get(name, {}) | try_algorithm(name, flags.tables.split(","))
-    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(row)}" for name, row in rows.items())
-    RESULTS.write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
+        row = rows.get(name, {})
+        rows[name] = row | try_algorithm(name, flags.tables.split(","), row if flags.new else {})
+        lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(row)}" for name, row in rows.items())
+        RESULTS.write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
     if "FAULT" in (page := render(rows)):
         sys.exit("Some cells have faults; see above.")
     PAGE.write_text(page, encoding="utf-8")

@@ -1,6 +1,5 @@
 """The features for real control, all that an algorithm has at once, so that every pair meets."""
 
-import contextlib
 import functools
 import shutil
 from collections.abc import Callable
@@ -15,7 +14,7 @@ import tfrl
 from tfrl.configs.registry import ALGORITHMS
 
 _DIAL = gym.spaces.Box(10.0, 20.0, (1,))
-# The first that an algorithm takes is used. The first two count as mixed.
+# The first that an algorithm takes is used.
 _ACTIONS = [
     gym.spaces.Dict(on=gym.spaces.Discrete(2), speed=_DIAL),
     gym.spaces.MultiDiscrete([3, 2]),
@@ -85,25 +84,32 @@ class Interruption(tfrl.Callback):
             shutil.copytree(self._folder, self._copy)
 
 
-def features_of(algorithm: str) -> tuple[gym.Space[Any], dict[str, Any]]:
-    """The richest action space that it takes, and the settings of the features that it has."""
+def features_of(algorithm: str) -> tuple[gym.Space[Any], dict[str, Any], dict[str, str | None]]:
+    """The richest action space that it takes, the settings that it takes, and each refusal."""
     config, kind = ALGORITHMS[algorithm].config, ALGORITHMS[algorithm].agent_class()
 
-    def takes(action: gym.Space[Any], **given: Any) -> bool:
-        with contextlib.suppress(tfrl.UsageError):
-            kind(tfrl.Spaces(Tank.observation_space, action), teacher=Rule(action), **given)
-            return True
-        return False
+    def refusal(action: gym.Space[Any], **given: Any) -> str | None:
+        if not given.keys() <= config.fields().keys():
+            return "It has no such setting."
+        try:
+            agent = kind(tfrl.Spaces(Tank.observation_space, action), teacher=Rule(action), **given)
+            if agent.limits:
+                agent.prepare(1)
+        except tfrl.UsageError as error:
+            return str(error)
+        return None
 
-    action = next(filter(takes, _ACTIONS))
+    action = next(space for space in _ACTIONS if not refusal(space))
     wanted = {"cost_limits": {"wear": 2.0}, "critic_only": ["leak"], "recurrent": "gru"}
-    found = {k: v for k, v in wanted.items() if k in config.fields() and takes(action, **{k: v})}
-    return action, found | {"teacher": Rule(action)}
+    refusals = {name: refusal(action, **{name: value}) for name, value in wanted.items()}
+    settings = {name: value for name, value in wanted.items() if not refusals[name]}
+    refusals |= {"teacher": None, "mixed actions": refusal(_ACTIONS[1])}
+    return action, settings | {"teacher": Rule(action)}, refusals
 
 
-def run_together(algorithm: str, folder: Path, **given: Any) -> list[str]:
-    """Trains, resumes, evaluates and exports with all its features. Returns their names."""
-    action, features = features_of(algorithm)
+def run_together(algorithm: str, folder: Path, **given: Any) -> dict[str, str | None]:
+    """Trains, resumes, evaluates and exports with all its features. Returns each one's refusal."""
+    action, features, refusals = features_of(algorithm)
     env, fields = functools.partial(Tank, action), ALGORITHMS[algorithm].config.fields()
     code = {"teacher": features["teacher"], "torso": given.pop("torso", None)}
     if algorithm == "gail":
@@ -123,4 +129,4 @@ def run_together(algorithm: str, folder: Path, **given: Any) -> list[str]:
     np.testing.assert_allclose(shipped.returns, live.returns, rtol=1e-4)
     if "critic_only" in features and policy.step({"level": [1.0, 2.0]}).value is not None:
         raise AssertionError("The export gives a value without the critic's key.")
-    return [*features, *["mixed actions"] * any(action is mixed for mixed in _ACTIONS[:2])]
+    return refusals

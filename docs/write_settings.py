@@ -18,9 +18,9 @@ INTRODUCTION = """\
 
 Each setting is a keyword argument of `tfrl.train` and a flag of `tfrl train`: `hidden=(256, 256)`
 or `--hidden=256,256`, `max_grad_norm=None` or `--max_grad_norm=none`. What you give wins over a
-[preset](getting-started.md#presets), and a preset over the defaults here. A run with no preset gets
-[a few other defaults](algorithms.md#defaults), such as normalised observations and rewards. Counts
-of steps are environment steps, summed over all environments.
+[preset](getting-started.md#presets), and a preset over the defaults here. A default written
+`a / b / c` is that of a [small, a medium and a large task](algorithms.md#defaults). Counts of
+steps are environment steps, summed over all environments.
 """
 LIMITS = {"minimum": "≥", "above": ">", "maximum": "≤", "below": "<"}
 

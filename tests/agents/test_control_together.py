@@ -4,12 +4,11 @@ import pytest
 
 from benchmarks.support_control import run_together, torso
 
-EVERY = {"cost_limits", "teacher", "critic_only", "recurrent", "mixed actions"}
-
 
 @pytest.mark.parametrize(
     ("algorithm", "given", "lacks"),
     [("ppo", {"torso": torso}, set()), ("dqn", {}, {"critic_only"}), ("sac", {}, set())],
 )
 def test_it_resumes_exactly_and_its_export_plays_alike(algorithm, given, lacks, tmp_path):
-    assert set(run_together(algorithm, tmp_path, **given)) == EVERY - lacks
+    refusals = run_together(algorithm, tmp_path, **given)
+    assert {feature for feature, why in refusals.items() if why} == lacks

@@ -50,6 +50,4 @@ def check_teacher(plan: Any) -> None:
             "Hand it in with --teacher=module:function, or teacher= in Python."
         )
     if not os.path.exists(teacher):
-        raise UsageError(
-            f"teacher must be a run or module:function, and there is no {teacher}."
-        )
+        raise UsageError(f"teacher must be a run or module:function, and there is no {teacher}.")
