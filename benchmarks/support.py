@@ -49,9 +49,9 @@ demonstrations, and `dagger` an untrained PPO as its teacher.
 _CONTROL = "Real control"
 _CONTROL_NOTE = """\
 The [features](control.md) that a row has were run all at once, so every pair of them met: a run was
-trained, resumed bit for bit, evaluated and exported, with the stock model and with a torso. That was with
-`run_eagerly`, and the tests compile it for `ppo`, `dqn` and `sac`. Mixed actions are a switch with a dial,
-or two choices for `dqn`.
+trained, resumed bit for bit, evaluated and exported, with the stock model and with a torso. That
+was with `run_eagerly`, and the tests compile it for `ppo`, `dqn` and `sac`. Mixed actions are a
+switch with a dial, or two choices for `dqn`.
 """
 FROM_LOGS = ("bc", "cql", "td3_bc", "iql")
 _CONTINUOUS = ("ddpg", "td3", "crossq", "td3_bc")

@@ -57,7 +57,9 @@ class Tank(gym.Env[Any, Any]):
 
 
 def torso() -> keras.Layer:
-    inputs = {key: keras.Input(space.shape) for key, space in Tank.observation_space.items()}
+    inputs = {
+        key: keras.Input(space.shape, name=key) for key, space in Tank.observation_space.items()
+    }
     joined = keras.layers.concatenate(list(inputs.values()))
     return keras.Model(inputs, keras.layers.Dense(4, "tanh")(joined))
 

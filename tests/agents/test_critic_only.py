@@ -15,7 +15,9 @@ CHOICE = gym.Discrete(3)
 
 def mixing_torso():
     """One that reads every key, as a user's would."""
-    inputs = {key: keras.Input(space.shape) for key, space in Plant.observation_space.items()}
+    inputs = {
+        key: keras.Input(space.shape, name=key) for key, space in Plant.observation_space.items()
+    }
     return keras.Model(inputs, keras.layers.Dense(4)(keras.layers.concatenate([*inputs.values()])))
 
 
