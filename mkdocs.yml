@@ -26,9 +26,11 @@ nav:
   - Home: README.md
   - Start: [getting-started.md, algorithms.md, migrating.md, CHANGELOG.md]
   - Your task: [environments.md, inputs.md, metrics.md, replay.md, games.md, backends.md]
+  - Real control: [control.md, limits.md, teachers.md, memory.md]
   - Your model: [extending.md, keras.md, acting.md]
   - Running: [runs.md, tracking.md, results.md, speed.md, scaling.md]
-  - Shipping: [serving.md, server.md]
+  - Shipping: [reports.md, serving.md, devices.md, server.md]
+  - Learning in service: [online.md, trials.md]
   - From data: [logs.md, offline.md, ope.md, imitation.md]
   - Text: [sequences.md, language-models.md]
   - Reference: [api.md, reference.md, settings.md, support.md, benchmarks.md]

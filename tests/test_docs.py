@@ -89,6 +89,16 @@ def test_extending(run_page):
     assert variables["agent"].updates == 51
 
 
+def test_memory(run_page):
+    variables = run_page("memory.md")
+    assert variables["step"].value is None
+    assert variables["state"].shape == (128,)
+
+
+def test_reports(run_page):
+    assert run_page("reports.md")["found"].importance["speed"] == 1
+
+
 def test_keras(run_page):
     variables = run_page("keras.md")
     assert variables["last"]["layer_loss"] > 0
