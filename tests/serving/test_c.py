@@ -124,6 +124,13 @@ def test_candidates_are_scored_as_by_the_live_model(tmp_path):
     assert_acts_like(model, tfrl.export(model, tmp_path, format="c"), inputs, arguments)
 
 
+def test_fixed_actions_are_scored_by_the_stock_parametric_model(tmp_path):
+    spaces = tfrl.Spaces(gym.Box(-3, 3, (4,)), gym.Discrete(3))
+    model = policies.shaken(tfrl.ParametricDQN(spaces, hidden=(16,)).model)
+    inputs, arguments = policies.draw_inputs(model, 40)
+    assert_acts_like(model, tfrl.export(model, tmp_path, format="c"), inputs, arguments)
+
+
 def test_a_logs_names_stay_text_and_its_missing_values_are_nan(tmp_path):
     names = ["*/ int evil; /*", "what??/", "end\\", "größe\n#error"]
     rows = [

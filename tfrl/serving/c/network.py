@@ -17,6 +17,7 @@ from tfrl.errors import import_extra
 FUNCTION = "run_network"
 _TEMPORARY = r"\btmp\d+_\w+"
 _DECLARATION = re.compile(rf"\s*(\w+) ({_TEMPORARY})((?:\[\d+\])+);")
+_NODE = re.compile(r"^(EMX_NODE_FN void [^\n]*\{\n)(.*?^\})", re.MULTILINE | re.DOTALL)
 _BYTES = {"float": 4, "double": 8, "bool": 1}
 # The generator includes these whether or not it uses their constants.
 _USES_OF_HEADERS = {
@@ -122,8 +123,16 @@ def _self_contained(source: str) -> str:
     for header, use in _USES_OF_HEADERS.items():
         if not re.search(use, source):
             source = source.replace(f"#include <{header}>\n", "")
+    source = _NODE.sub(_using_every_parameter, source)
     source, copies = re.subn(r"\bmemcpy\(", "copy_bytes(", source)
     return source.replace("#include <string.h>\n", _COPY if copies else "")
+
+
+def _using_every_parameter(node: re.Match[str]) -> str:
+    """Compilers warn of a parameter that a node ignores, such as a shape that is known anyway."""
+    head, body = node.groups()
+    unused = [name for name in re.findall(r"(\w+)\[", head) if not re.search(rf"\b{name}\b", body)]
+    return head + "".join(f"    (void){name};\n" for name in unused) + body
 
 
 def _with_shared_slots(body: list[str], outputs: list[str]) -> tuple[list[str], int]:
