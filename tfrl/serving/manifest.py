@@ -23,7 +23,7 @@ MANIFEST_FILE, MANIFEST_KEY = "manifest.json", "tfrl_manifest"
 SAVED_MODEL_MANIFEST = Path("assets.extra", MANIFEST_FILE)
 _PACKAGES = ("tfrl", "tensorflow", "keras", "gymnasium", "numpy")
 # A longer vocabulary may be one of addresses or of customers.
-_MAX_READABLE_CATEGORIES = 32
+MAX_READABLE_CATEGORIES = 32
 
 Manifest = dict[str, Any]
 
@@ -76,7 +76,7 @@ def describe_spaces(spaces: Spaces) -> Manifest:
     salt = secrets.token_hex(8)
 
     def shown(feature: Feature) -> dict[str, Any]:
-        is_private = len(feature.categories or ()) > _MAX_READABLE_CATEGORIES and not feature.salt
+        is_private = len(feature.categories or ()) > MAX_READABLE_CATEGORIES and not feature.salt
         return dataclasses.asdict(feature.hashed(salt) if is_private else feature)
 
     schema, described = log_schema(spaces), spaces.to_dict()
