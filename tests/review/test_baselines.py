@@ -40,7 +40,9 @@ def test_on_a_log_of_an_environment_a_rule_gets_that_environments_observations(t
     log = tmp_path / "log.parquet"
     tfrl.evaluate("random", "CartPole-v1", episodes=20, max_steps=2, log=log)
     rule = tfrl.ope(log, balance, resamples=20)
-    table = tfrl.ope(log, lambda x, offered: offered == (x[:, 2:3] + x[:, 3:] > 0), resamples=20)
+    table = tfrl.ope(
+        log, lambda x, offered=None: offered == (x[:, 2:3] + x[:, 3:] > 0), resamples=20
+    )
     assert rule.estimates == table.estimates
     tfrl.evaluate(follow, RAMP, episodes=4, log=tmp_path / "ramp.csv")
     assert tfrl.explain(follow, tmp_path / "ramp.csv").importance["level"] == 1

@@ -49,6 +49,9 @@ def test_only_a_function_that_asks_for_the_mask_gets_it():
         return [action_mask[:2].argmax(), 5 + action_mask[2:].argmax()]
 
     assert act(first_allowed, space, mask)["action"].tolist() == [[0, 7], [1, 6]]
+    for other in lambda obs, legal=None: first_allowed(obs, legal), lambda *x: first_allowed(*x):
+        assert act(other, space, mask)["action"].tolist() == [[0, 7], [1, 6]]
+    assert act(lambda obs, rng=None: int(rng is None), Discrete(2))["action"].tolist() == [1]
     with pytest.raises(tfrl.UsageError, match="gave 0, which the mask forbids"):
         act(lambda obs, level=7: [0, level], space, mask)
 

@@ -144,12 +144,10 @@ def _as_policy(
 
 
 def _takes_batches(function: Any) -> bool:
-    """Whether it is `f(states, offered)`. A rule needs one argument, or calls its second a mask."""
-    signature = inspect.signature(function)
-    second = list(signature.parameters.values())[1:2]
-    if any(x.kind is x.VAR_POSITIONAL for x in signature.parameters.values()):
-        return True
-    return any(
-        x.default is x.empty and x.kind is not x.VAR_KEYWORD and "mask" not in x.name
-        for x in second
+    """Whether it is `f(states, offered)`. A rule's second parameter is a mask, or an option."""
+    parameters = inspect.signature(function).parameters.values()
+    positional = [x for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+    return any(x.kind is x.VAR_POSITIONAL for x in parameters) or any(
+        (x.default is x.empty or x.default is None) and "mask" not in x.name
+        for x in positional[1:2]
     )

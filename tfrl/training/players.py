@@ -157,14 +157,13 @@ class PolicyPlayer(Player):
 class FunctionPlayer(Player):
     """Calls `function(observation)` for each row, with the observation in its space's own types.
 
-    A function whose second parameter has no default, or has "mask" in its name, also gets the
-    allowed actions as flat booleans. Without discrete actions that is `None`. On a log, it can use
-    the log's names of features and actions.
+    A function that asks for it also gets the allowed actions as flat booleans, or `None` without
+    discrete actions. On a log, it can use the log's names of features and actions.
     """
 
     def __init__(self, function: Callable[..., Any], spaces: Spaces, role: str) -> None:
         super().__init__(spaces, role)
-        self._function, self._takes_mask = function, _takes_mask(function)
+        self._function, self._takes_mask = function, _takes_mask(function, spaces.masked)
         self._names = LogNames(spaces)
 
     def act(self, observation: list[np.ndarray], mask: np.ndarray, state: np.ndarray) -> Arrays:
@@ -273,13 +272,17 @@ def spaces_known_to(who: Any) -> Spaces | None:
     return spaces if isinstance(spaces, Spaces) else None
 
 
-def _takes_mask(function: Callable[..., Any]) -> bool:
+def _takes_mask(function: Callable[..., Any], is_masked: bool) -> bool:
+    """A second parameter with a default is an option, unless it is plainly meant for the mask."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # Some built-in functions have no signature.
         return False
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return any(p.default is p.empty or "mask" in p.name for p in positional[1:2])
+    return any(p.kind is p.VAR_POSITIONAL for p in parameters) or any(
+        p.default is p.empty or "mask" in p.name or (is_masked and p.default is None)
+        for p in positional[1:2]
+    )
 
 
 def _outside(leaf: Leaf, values: np.ndarray) -> np.ndarray:
