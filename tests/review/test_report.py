@@ -1,6 +1,9 @@
+import base64
 import json
+import re
 import shlex
 import shutil
+import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +13,13 @@ from bs4 import BeautifulSoup
 import tfrl
 from tests.cli.commands import assert_short_error, call
 from tests.release.later_environments import Pennies
-from tests.review.conftest import CATEGORY, COST, shop_log
+from tests.review.conftest import COST, shop_log
 from tests.review.toys import RAMP, follow
 from tfrl.cli import report, train, training
+from tfrl.estimators.result import Estimate
 from tfrl.review.findings import Findings
-from tfrl.review.wording import number, results
+from tfrl.review.stress import Robustness, Score, Trial
+from tfrl.review.wording import cautions, number, results
 from tfrl.runs.planning import new_plan
 from tfrl.training.evaluation import EvaluationResult
 
@@ -91,6 +96,38 @@ def test_a_run_from_a_log_has_its_own_verdict_or_one_on_a_newer_log(log_run, log
     assert text_of(newer, "pre")[1].count("--data=") == 1 and "mail" not in text_of(newer, "pre")[1]
 
 
+def test_a_long_vocabulary_and_the_folders_of_files_stay_behind(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [
+        {"user": f"@{i % 40}", "plan": ["<b>", "$^$"][i % 3 == 0], "action": i % 2, "reward": i % 7}
+        for i in range(400)
+    ]
+    (log := Path("acme", "a.jsonl")).parent.mkdir()
+    log.write_text("\n".join(map(json.dumps, rows)))
+    settings = {"updates": 1, "hidden": (8,), "eval_every": 0, "run_eagerly": True}
+    tfrl.train("dqn", data=log, run_dir="run", progress=False, **settings)
+    record = json.loads(Path("run/run.json").read_text())
+    record["changes"] = [{"step": 1, "setting": "teacher", "from": "/acme/a", "to": "/acme/b"}]
+    Path("run/run.json").write_text(json.dumps(record))
+    page = tfrl.report("run", data=str(log), which="last").read_text(encoding="utf-8")
+    pictures = re.findall(r'svg\+xml;base64,([^"]+)', page)
+    drawn = {x.text for own in pictures for x in ET.fromstring(base64.b64decode(own)).iter()}
+    assert {"<b>", "$^$"} <= drawn and any(x and x.startswith("#") for x in drawn)
+    assert not any(x and "@" in x for x in drawn)
+    assert "teacher was b in place of a" in page and "acme/" not in page
+
+
+@pytest.mark.parametrize(
+    ("episodes", "least_gain", "title"),
+    [(40, 0, "Never behind"), (40, -9, "Perhaps behind"), (5, 0, "Too few episodes")],
+)
+def test_stress_trials_pass_only_if_their_intervals_show_it(episodes, least_gain, title):
+    score = Score(Estimate(1, 0, 2), {}, True)
+    trial = Trial("delay", "speed", 1, score, score, Estimate(0, least_gain, 1))
+    findings = Findings(None, None, {}, "rule", robustness=Robustness([trial] * 2, {}, episodes))
+    assert next(cautions(findings)).title.startswith(title)
+
+
 def test_a_game_shows_its_outcomes_and_its_moves(game_page):
     result = tfrl.evaluate(game_page.parent, GAME, opponent="random", episodes=6)
     counts = f"Policy {result.wins} won · {result.draws} drawn · {result.losses} lost"
@@ -162,7 +199,6 @@ def test_chromium_finds_no_error_no_outside_request_and_names_as_text(
             for width in (360, 1280):
                 page.set_viewport_size({"width": width, "height": 800})
                 assert page.evaluate("document.documentElement.scrollWidth") == width
-    assert CATEGORY not in log_page.read_text(encoding="utf-8")
 
 
 def test_the_command_passes_its_flags_on(control_run, tmp_path, capfd):

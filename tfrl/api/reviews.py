@@ -20,6 +20,7 @@ from tfrl.review.probe import Probe
 from tfrl.review.progress import showing
 from tfrl.review.stage import SAMPLE_SIZE, Stage
 from tfrl.review.stress import EPISODES, Amounts, Robustness, StressTest
+from tfrl.runs.directory import RunDirectory
 
 
 def explain(
@@ -170,6 +171,7 @@ def report(
     """
     if (folder := getattr(run, "run_dir", run)) is None:
         raise UsageError("A report needs a stored run. Train with run_dir.")
+    RunDirectory(folder).description()  # Refuses a run of text.
     out = report_path(folder, out)
     code = {name: options.pop(name, None) for name in ("model", "torso", "algo")}
     agent = load(folder, which=which, **code)

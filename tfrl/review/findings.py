@@ -26,6 +26,7 @@ from tfrl.review.progress import Show
 from tfrl.review.stage import ONLY, SAMPLE_SIZE, Stage, Turn
 from tfrl.review.stress import EPISODES, Amounts, Robustness, StressTest
 from tfrl.review.tape import Trace
+from tfrl.serving.manifest import MAX_READABLE_CATEGORIES
 from tfrl.training.evaluation import EvaluationResult
 
 
@@ -79,6 +80,8 @@ def examine(agent: Any, show: Show, **given: Any) -> Findings:
         findings.baseline_name = player_name(findings.given["baseline"])
     # Given a log, a run whose environment is not at hand, such as a live system, does without.
     can_play = "env" in given or (record["has_env"] and (data is None or record["env"]))
+    if "online" in record and data is None and "env" not in given:
+        raise UsageError("The run learned in a live system. Give its log as data, or an env.")
     if data is not None:
         show("Judging on the log", 0)
         other = "uniform" if baseline == "random" else baseline
@@ -137,7 +140,7 @@ def _play(
         other.watch = functools.partial(show, "Playing the baseline")
         findings.played = own.play(record=True), other.play(record=True)
         seats = [name for name, seat in own.seats.items() if seat.tape.has_moved]
-        findings.explanations = {x: Explanation(own.probe(x, names), seed, show) for x in seats}
+        findings.explanations = {x: _explained(own.probe(x, names), seed, show) for x in seats}
         for title, index in _notable(findings.played[0].returns, findings.played[0].costs).items():
             if seats and (trace := own.seats[seats[0]].tape.trace(index)):
                 # With several policies, the baseline's first seat may be another agent.
@@ -151,7 +154,7 @@ def _play(
 def _read(findings: Findings, logged: LoggedStates, names: Names, seed: int, show: Show) -> None:
     log, (rows, states) = logged.log, logged.sample(SAMPLE_SIZE, seed)
     probe = Probe(logged.player, states, names)
-    findings.explanations = {ONLY: Explanation(probe, seed, show)}
+    findings.explanations = {ONLY: _explained(probe, seed, show)}
     findings.logged_action = logged.logged_action(rows)
     for title, index in _notable(log.returns, {}).items() if log.lengths.max() > 1 else ():
         rows = np.flatnonzero(log.episode == index)
@@ -159,6 +162,17 @@ def _read(findings: Findings, logged: LoggedStates, names: Names, seed: int, sho
         own = Trace(states, probe.answer(states), rewards)
         other = Trace(states, logged.logged_action(rows), rewards)
         findings.episodes.append(Episode(title, index, own, other))
+
+
+def _explained(probe: Probe, seed: int, show: Show) -> Explanation:
+    """Numbers stand for the categories that an export hides, which may be people's addresses."""
+    for index, item in enumerate(probe.inputs):
+        if item.labels and max(item.labels) >= MAX_READABLE_CATEGORIES:
+            numbered = {
+                code: text if code < 0 else f"#{code}" for code, text in item.labels.items()
+            }
+            probe.inputs[index] = dataclasses.replace(item, labels=numbered)
+    return Explanation(probe, seed, show)
 
 
 def _notable(returns: np.ndarray, costs: Mapping[str, np.ndarray]) -> dict[str, int]:

@@ -71,6 +71,7 @@ def _contents(findings: Findings, show: Show) -> dict[str, Any]:
         "train_command": repeating.train_command(record, type(findings.agent.config)),
         "report_command": repeating.report_command(record, findings.given),
         "settings": repeating.all_settings(record),
+        "changes": repeating.changes(record),
         "datasets": repeating.datasets(record),
         "colours": {"policy": charts.POLICY, "baseline": charts.BASELINE, "limit": charts.LIMIT},
         "made": f"{datetime.date.today().isoformat()} with tfrl {tfrl.__version__}",

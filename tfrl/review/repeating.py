@@ -49,6 +49,9 @@ def report_command(record: Mapping[str, Any], given: Mapping[str, Any]) -> str:
     settings = {"which": record["policy"], **given, **dict.fromkeys(record["user_code"], _OWN_CODE)}
     if not isinstance(settings.get("data", ""), str | os.PathLike):
         settings["data"] = "LOG"
+    for name in ("data", "baseline", "opponent"):  # As they were typed, so perhaps relative.
+        if isinstance(path := settings.get(name), str) and os.path.exists(os.path.expanduser(path)):
+            settings[name] = Path(path).name
     return _command(["report", Path(record["directory"]).name], settings)
 
 
@@ -56,6 +59,11 @@ def all_settings(record: Mapping[str, Any]) -> dict[str, str]:
     settings = {**record["settings"], **record["run"]}
     shown = {name: _shown(name, settings[name]) for name in sorted(settings)}
     return {name: json.dumps(value, ensure_ascii=False) for name, value in shown.items()}
+
+
+def changes(record: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Each `setting` that changed on resuming: at which `step`, `from` what and `to` what."""
+    return [_shown("", change) for change in record.get("changes", ())]
 
 
 def datasets(record: Mapping[str, Any]) -> dict[str, str]:

@@ -143,6 +143,10 @@ def _under_stress(found: Robustness, baseline: str) -> Point:
         return Point("bad", f"Over a limit in {len(over)} of {among}", text)
     if behind:
         return Point("open", f"Behind {baseline} in {behind} of {among}", text)
+    if found.episodes < MIN_EPISODES:
+        return Point("open", f"Too few episodes to judge {among}", text)
+    if unsure := sum(trial.gain is not None and trial.gain.low < 0 for trial in trials):
+        return Point("open", f"Perhaps behind {baseline} in {unsure} of {among}", text)
     held = "Within its limits, and never" if found.cost_limits else "Never"
     return Point("good", f"{held} behind {baseline} in {among}", text)
 
