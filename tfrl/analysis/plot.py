@@ -13,7 +13,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, FixedLocator
 
 from tfrl.analysis import AXES, curves
 from tfrl.analysis.curves import Curve
@@ -29,6 +29,7 @@ _MAX_POINTS, _MAX_MARKERS = 2000, 40
 _TRAINING: dict[str, Any] = {"linewidth": 1.5}
 _EVALUATION: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--", "marker": "o", "markersize": 4}
 _LIMIT: dict[str, Any] = {"linewidth": 1.5, "linestyle": ":"}
+_LIMIT_TICKS = (-1, 0, 1, 2, 5, 20, 100, 1000, 10_000)
 
 
 def plot_runs(
@@ -180,6 +181,9 @@ def _draw_experiment(
         panel.axhline(limit, color=colour, label="limit", **_LIMIT)
         if limit > 0:  # Early costs are often so large that a linear axis would hide the limit.
             panel.set_yscale("symlog", linthresh=2 * limit, linscale=2)
+            panel.yaxis.set_major_locator(FixedLocator([limit * x for x in _LIMIT_TICKS]))
+            panel.yaxis.set_major_formatter("{x:g}")
+            panel.autoscale(axis="y")
 
 
 def _draw_seeds(panel: Axes, seeds: list[Curve], style: dict[str, Any]) -> None:
