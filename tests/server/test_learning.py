@@ -58,6 +58,7 @@ def test_ppo_with_a_memory_learns_exactly_what_was_served(tmp_path):
             if truncated:
                 last = {"observation": after.tolist(), "state": state.tolist()}
                 report |= {"truncated": True, "next_observation": last}
+            assert "info lacks 'heat'" in traffic.report([report | {"info": None}])[0]
             assert not traffic.report([report])
             truth[decision] = before, action, reward, None if terminated else after, info["heat"]
             before, has_ended = after, terminated or truncated

@@ -27,6 +27,7 @@ class _Tally:
     """Of one version."""
 
     decisions: int = 0
+    logged: int = 0
     outside: int = 0
     rewards: int = 0
     earned: float = 0.0
@@ -69,6 +70,7 @@ class Metrics(Collector):
             del self._tallies[next(iter(self._tallies))]
         tally.decisions += count
         if ids:
+            tally.logged += count
             self._outstanding += count
             token, _, number = ids[0].partition("-")
             starts = self._starts[token]
@@ -118,9 +120,7 @@ class Metrics(Collector):
             outside.add_metric(labels, tally.outside)
             rewards.add_metric(labels, tally.rewards)
             if tally.rewards:
-                mean.add_metric(
-                    labels, tally.earned / (tally.decisions if is_zero else tally.rewards)
-                )
+                mean.add_metric(labels, tally.earned / (tally.logged if is_zero else tally.rewards))
         yield from (decisions, outside, rewards, mean)
         yield GaugeMetricFamily(
             "tfrl_rewards_outstanding",

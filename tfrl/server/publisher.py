@@ -8,7 +8,6 @@ from typing import Any
 
 from tfrl.agents.off_policy import OffPolicyAgent
 from tfrl.errors import TfrlError
-from tfrl.files import remove_unfinished
 from tfrl.models.q import QModel
 from tfrl.origins import origin_of, set_origin
 from tfrl.server.teacher import TEACHER
@@ -35,7 +34,9 @@ class Publisher(Callback):
 
     def on_train_begin(self, trainer: Trainer[Any]) -> None:
         self.trainer = trainer
-        remove_unfinished(self._file.parent)
+        # What a killed learner left. The server has scratch files of its own further down.
+        for unfinished in self._file.parent.glob(f".*-{self._file.name}"):
+            unfinished.unlink()
         with contextlib.suppress(TfrlError):
             self._steps = (load_export(self._file).manifest or {})["run"]["steps"]
         self.publish_if_due(trainer)

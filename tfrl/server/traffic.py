@@ -140,9 +140,11 @@ class Traffic:
                 entry["next"] = current.logged_observation(observation)
         decision, outcome = read_report(entry)
         if outcome.reward is not None and (self.trials or self._learner):
-            for name in (name for servable in self.loaded for name in servable.cost_limits):
+            needed = [name for servable in self.loaded for name in servable.cost_limits]
+            needed += current.run["settings"]["step_info"] if self._learner else ()
+            for name in needed:
                 if name not in (outcome.info or ()):
-                    raise UsageError(f"info lacks {name!r}, which the run has in its cost_limits.")
+                    raise UsageError(f"info lacks {name!r}, of the run's cost_limits or step_info.")
         return decision, outcome
 
     def _advance_trials(self) -> Callable[[], None]:
