@@ -49,7 +49,9 @@ class Seen:
 
     def kept_bounds(self) -> list[str]:
         """The leaves that never left their declared bounds. Many environments do not keep those."""
-        return self.ranges.within_declared_bounds() if self.saw_every_step else []
+        kept = self.ranges.within_declared_bounds()
+        # An in-graph environment shows no step, so its ranges are a parent's or a prefill's.
+        return kept if self.saw_every_step and self._count else []
 
     def sample(self) -> Arrays:
         """Steps from all over training: the leaves, with any `action_mask` and `state`."""

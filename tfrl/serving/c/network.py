@@ -1,7 +1,8 @@
 """Has emx-onnx-cgen turn an ONNX model into C, and fits its output to live in firmware.
 
 The generator exports every weight's name, calls `memcpy`, and gives each intermediate array its
-own place on the stack. Those three things are changed here; the arithmetic is all its own.
+own place on the stack. That is changed here, as is what compilers warn of. The arithmetic is all
+its own.
 """
 
 import dataclasses

@@ -177,6 +177,8 @@ def _about(manifest: Manifest) -> str:
     spaces, run = Spaces.from_dict(manifest["spaces"]), manifest["run"] or {}
     lines = [f"Export {manifest['id']}, of {manifest['created']}."]
     lines += [f"{key}: {run[key]}" for key in ("name", "algorithm", "env") if run.get(key)]
+    if wrappers := [name for name in manifest["wrappers"] or () if name != "TimeLimit"]:
+        lines += ["", f"It learned behind wrappers that are not in here: {', '.join(wrappers)}."]
     if manifest["limits_warning"]:
         lines += ["", f"WARNING: {manifest['limits_warning']}"]
     lists = {}
