@@ -1,5 +1,7 @@
 """Collecting the next batch while the agent learns from this one."""
 
+import subprocess
+import sys
 import threading
 
 import gymnasium as gym
@@ -123,3 +125,22 @@ def test_short_bursts_and_an_actor_on_live_weights_take_turns(settings):
     trainer = trainer_of(**settings)
     trainer.train(updates=2)
     assert trainer.env.get_attr("steps") == (trainer.agent.steps,)
+
+
+ON_THE_SECOND_DEVICE = """
+import tensorflow as tf
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+import tfrl
+with tf.device("/CPU:1"):
+    env = tfrl.make_env("CartPole-v1")
+    agent = tfrl.DQN(env.spaces, **{settings})
+    tfrl.Trainer(agent, env).train(updates=3)
+print(agent.updates)
+"""
+
+
+def test_the_update_stays_on_the_device_that_the_caller_chose():
+    command = [sys.executable, "-c", ON_THE_SECOND_DEVICE.format(settings=SETTINGS)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.stdout.split() == ["3"], done.stderr

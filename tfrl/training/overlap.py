@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
+import tensorflow as tf
+
 from tfrl.agents.base import Agent
 from tfrl.envs.vector import Envs
 from tfrl.spaces.batch import Batch
@@ -54,7 +56,7 @@ class OverlappingCollector(EnvCollector):
             update()
             self._has_compiled = True
             return self._collect_ahead(epsilon)
-        updating = self._learner.submit(update)
+        updating = self._learner.submit(self._on_agents_device, update)
         try:
             seconds = self._collect_ahead(epsilon)
         finally:
@@ -81,6 +83,11 @@ class OverlappingCollector(EnvCollector):
         batch = batch_of(self._agent.spaces, ahead["columns"]).replace(**others)
         self._ahead = _Ahead(batch, [tuple(episode) for episode in ahead["finished"]])
         return None
+
+    def _on_agents_device(self, update: Callable[[], None]) -> None:
+        """The caller's device scope does not reach the other thread."""
+        with tf.device(self._agent.optimization.guard.culprit.device):
+            update()
 
     def _collect_ahead(self, epsilon: float) -> float:
         started = time.perf_counter()
