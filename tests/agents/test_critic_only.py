@@ -96,3 +96,10 @@ def test_a_model_that_was_built_to_see_the_key_is_refused():
     spaces = spaces_for(DIAL)
     with pytest.raises(tfrl.UsageError, match="with_critic_only"):
         tfrl.PPO(spaces, model=Shared(spaces), critic_only=["leak"])
+
+
+def test_a_run_stores_the_keys_that_its_model_came_with(tmp_path):
+    model = Shared(tfrl.make_env(Plant).spaces.with_critic_only(["leak"]))
+    settings = {"steps": 4, "num_envs": 1, "rollout_length": 4, "run_eagerly": True}
+    tfrl.train("a2c", Plant, model=model, run_dir=tmp_path, progress=False, **settings)
+    assert tfrl.load(tmp_path, model=Shared).model.spaces.critic_only == ("leak",)

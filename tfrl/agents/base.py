@@ -129,6 +129,10 @@ class Agent(Generic[ConfigT, ModelT]):
         handed_down = self.model.handed_down()
         self.config = self.config.merged(settings, preset=preset, handed_down=handed_down)
         self.config = self.config.sized(size)
+        if not self.config.critic_only and (hidden := self.model.spaces.critic_only):
+            # The model came with its own, and whoever loads the run must hide them again.
+            self.spaces = self.spaces.with_critic_only(hidden)
+            self.config = self.config.replace(critic_only=hidden)
         self._choose_inputs(has_own_weights)
         derived = {
             k: v for k, v in self.derived_settings().items() if getattr(self.config, k) is None
