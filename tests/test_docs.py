@@ -99,6 +99,12 @@ def test_reports(run_page):
     assert run_page("reports.md")["found"].importance["speed"] == 1
 
 
+def test_devices(run_page):
+    variables = run_page("devices.md")
+    assert (variables["folder"] / "policy.c").is_file()
+    assert variables["report"]["agreement"] > 0.8
+
+
 def test_keras(run_page):
     variables = run_page("keras.md")
     assert variables["last"]["layer_loss"] > 0
