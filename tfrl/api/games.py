@@ -8,7 +8,7 @@ from tfrl.envs.state.parts import Game
 from tfrl.multiagent.evaluation import GameEvaluator, GameResult
 from tfrl.multiagent.games import Games
 from tfrl.multiagent.team import Team
-from tfrl.review.arena import open_opponent
+from tfrl.review.arena import open_player
 
 
 def evaluate_in_game(
@@ -18,4 +18,4 @@ def evaluate_in_game(
     spaces = who.lineup.roster.kinds[0] if isinstance(who, Team) else getattr(who, "spaces", None)
     count = 1 if isinstance(game, Game) else min(play["episodes"], MAX_EVALUATION_ENVS)
     with Games(game, count, play["seed"], encode=spaces and spaces.encode, **options) as games:
-        return GameEvaluator(who, games, opponent=open_opponent(opponent), **play)()
+        return GameEvaluator(who, games, opponent=open_player(opponent, "opponent"), **play)()

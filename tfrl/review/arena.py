@@ -9,9 +9,9 @@ from typing import Any, Self
 from tfrl.configs.limits import cost_limits_of, read_cost_limits
 from tfrl.configs.run import MAX_EPISODE_STEPS, EnvConfig
 from tfrl.configs.team import CUSTOM
-from tfrl.errors import UsageError, import_user_code, suggest
+from tfrl.errors import UsageError, suggest
 from tfrl.multiagent.team import Team
-from tfrl.runs.build import Run, load_opponent
+from tfrl.runs.build import load_player
 from tfrl.runs.directory import RunDirectory
 from tfrl.runs.plan import Plan
 from tfrl.serving.policy import Policy
@@ -86,26 +86,15 @@ def encode_of(who: Any, otherwise: Any = None) -> Any:
 
 
 def open_player(who: Any, role: str = "policy") -> Any:
-    """The best agent of a run's folder, the `Policy` of an export, or `module:function`.
-
-    What `train` returned gives its agent. Anything else stays as it is.
-    """
-    if isinstance(who, Run):
-        return who.agent
-    if not isinstance(who, str | os.PathLike) or who == "random":
-        return who
-    if (directory := RunDirectory(who)).holds_run():
-        return load_opponent(who)
-    if directory.path.exists():
-        return Policy.load(who)
-    if ":" not in str(who):
-        raise UsageError(f"There is no {who}. The {role} must be {PLAYERS}.")
-    return import_user_code(str(who), role)
-
-
-def open_opponent(opponent: Any) -> Any:
-    """As `open_player`. It refuses what a run stores in place of the user's own opponent."""
-    return load_opponent(opponent) if opponent == CUSTOM else open_player(opponent, "opponent")
+    """As `load_player`, and the `Policy` of an export's path."""
+    words = ("random", CUSTOM) if role == "opponent" else ("random",)
+    if isinstance(who, str | os.PathLike) and who not in words:
+        directory = RunDirectory(who)
+        if not directory.path.exists() and ":" not in str(who):
+            raise UsageError(f"There is no {who}. The {role} must be {PLAYERS}.")
+        if directory.path.exists() and not directory.holds_run():
+            return Policy.load(who)
+    return load_player(who, role)
 
 
 def player_name(who: Any) -> str:

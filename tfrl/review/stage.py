@@ -17,7 +17,7 @@ from tfrl.multiagent.evaluation import GameEvaluator
 from tfrl.multiagent.games import Ended, Games
 from tfrl.multiagent.seating import Cast, Moves
 from tfrl.multiagent.team import Team
-from tfrl.review.arena import Arena, encode_of, open_opponent
+from tfrl.review.arena import Arena, encode_of, open_player
 from tfrl.review.inputs import Names, describe
 from tfrl.review.probe import BATCH, Probe
 from tfrl.review.sensors import Fault, Sensors, sensors_among
@@ -95,7 +95,8 @@ class Stage:
             raise UsageError("cost_limits is for one agent's episodes, and this is a game.")
         count = 1 if isinstance(arena.env, Game) else min(count, MAX_EVALUATION_ENVS)
         games = cleanup.enter_context(Games(arena.env, count, seed, **options))
-        self._evaluator = _InGame(self, games, opponent=open_opponent(arena.opponent), **play)
+        opponent = open_player(arena.opponent, "opponent")
+        self._evaluator = _InGame(self, games, opponent=opponent, **play)
 
     def seat(self, name: str, who: Any, player: Player) -> Seat:
         tape = Tape(player, SAMPLE_SIZE, self.seed)

@@ -130,11 +130,11 @@ def build(
     parent = RunDirectory(str(plan.init_from)) if needs_start else None
 
     if plan.run.opponent is not None:
-        opponent = load_opponent(plan.code.get("opponent", plan.run.opponent))
+        opponent = load_player(plan.code.get("opponent", plan.run.opponent), "opponent")
         plan = plan.replace(code={**plan.code, "opponent": opponent})
 
     if getattr(plan.settings, "teacher", None) is not None:
-        teacher = load_teacher(plan.code.get("teacher", plan.settings.teacher))
+        teacher = load_player(plan.code.get("teacher", plan.settings.teacher), "teacher")
         plan = plan.replace(code={**plan.code, "teacher": teacher})
 
     if plan.run.env_backend == "graph":  # It starts TensorFlow before an agent can choose.
@@ -222,42 +222,30 @@ def load_learner(plan: Plan, directory: RunDirectory, which: str) -> Any:
     return learner
 
 
-def load_opponent(opponent: Any) -> Any:
-    """The agent of a run or its folder, or the function of a `module:name`; else `opponent`."""
-    if isinstance(opponent, Run):
-        return opponent.agent
-    if not isinstance(opponent, str | os.PathLike) or opponent == "random":
-        return opponent
-    if opponent == CUSTOM:
+def load_player(who: Any, role: str) -> Any:
+    """The agent of a run or its folder, or the function of a `module:name`; else `who`.
+
+    `role` is the argument that named it, such as "teacher".
+    """
+    if isinstance(who, Run):
+        return who.agent
+    if not isinstance(who, str | os.PathLike) or who == "random":
+        return who
+    if role == "opponent" and who == CUSTOM:
         raise UsageError(
             "The run used your own opponent. Hand it in with --opponent=module:function, or "
             "opponent= in Python."
         )
-    if ":" in str(opponent) and not os.path.exists(opponent):
-        return import_user_code(str(opponent), "opponent")
-    directory = RunDirectory(opponent)
-    if not directory.holds_run():
-        raise UsageError(f"opponent must be random, a run or module:function, got {opponent!r}.")
-    return load_learner(
-        Plan.from_description(directory.description()).with_code({}), directory, "best"
-    )
-
-
-def load_teacher(teacher: Any) -> Any:
-    """The agent of a run or its folder, or the function of a `module:name`; else `teacher`."""
-    if isinstance(teacher, Run):
-        return teacher.agent
-    if not isinstance(teacher, str):
-        return teacher
-    if not os.path.exists(teacher):
-        return import_user_code(teacher, "teacher")
-    directory = RunDirectory(teacher)
+    if not (directory := RunDirectory(who)).path.exists():
+        if ":" not in str(who):
+            raise UsageError(f"{role} must be random, a run or module:function, got {who!r}.")
+        return import_user_code(str(who), role)
     try:
         plan = Plan.from_description(directory.description()).with_code({})
     except UsageError as error:
         raise UsageError(
-            f"The teacher {teacher} cannot be opened by its name. In Python, give teacher= what "
-            f"tfrl.load or tfrl.Policy.load returns for it. {error}"
+            f"The {role} {who} cannot be opened by its name. In Python, give what tfrl.load or "
+            f"tfrl.Policy.load returns for it. {error}"
         ) from None
     return load_learner(plan, directory, "best")
 

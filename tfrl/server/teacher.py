@@ -81,10 +81,11 @@ def served_teacher(given: str | None, stored: str | None, spaces: Spaces) -> Ser
             "Hand it in with --teacher=module:function."
         )
     load_tensorflow()
-    from tfrl.runs.build import load_teacher
+    from tfrl.runs.build import load_player
     from tfrl.training.players import player_of
 
-    return ServedTeacher(player_of(load_teacher(given or stored), spaces, 1, role="The teacher"))
+    teacher = load_player(given or stored, "teacher")
+    return ServedTeacher(player_of(teacher, spaces, 1, role="The teacher"))
 
 
 def _remember(recent: collections.OrderedDict[str, Any], key: str, value: Any) -> None:
