@@ -8,7 +8,7 @@ from gymnasium import spaces as gym
 
 import tfrl
 from tfrl.configs.online import OnlineConfig
-from tfrl.logs.decision_files import DECISIONS_SUFFIX, REWARDS_SUFFIX
+from tfrl.logs.decision_files import DECISIONS_SUFFIX, REWARDS_SUFFIX, DecisionWriter
 from tfrl.logs.outcomes import Outcome
 from tfrl.online.backlog import Backlog
 from tfrl.online.journal import FileJournal
@@ -101,6 +101,24 @@ def test_quiet_episodes_are_closed_and_forgotten(caplog):
     assert len(book.ledger.open) == len(book.ledger) == 100
     assert (len(book.learned), len(book.left_out), len(book.episodes)) == (1000, 900, 900)
     assert caplog.text.count("episode_timeout") == 1
+
+
+def test_an_episode_goes_quiet_also_where_nothing_else_is_asked():
+    book = Book()
+    book.ask("friday", "pump")
+    book.tell("friday", 1)
+    book.ask("monday", "pump", time=101)
+    assert (book.learned, book.left_out, book.episodes) == ([], ["friday"], [(1, 1, {})])
+
+
+def test_a_log_holds_an_overruling_action_that_the_mask_forbade(tmp_path):
+    spaces = tfrl.Spaces(gym.Box(0, 1), gym.Discrete(3, start=-1), masked=True)
+    manifest = {"id": "a", "action_names": None, "spaces": spaces.to_dict()}
+    line = {"observation": [0], "action": -1, "propensity": 0.5, "action_mask": [True, True, False]}
+    writer = DecisionWriter(tmp_path, "zero")
+    ids = writer.write_decisions({"version": 1, "manifest": manifest}, [line] * 2)
+    writer.write_rewards([{"id": ids[1], "reward": 1, "action": 1}])
+    assert tfrl.read_log(tmp_path).action.tolist() == [0, 2]
 
 
 def test_a_memory_goes_on_only_at_the_top_of_a_column():

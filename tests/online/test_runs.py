@@ -114,6 +114,17 @@ def test_ask_never_waits_and_tell_only_a_burst_behind_from_any_thread():
         learner.ask(SEEN)
 
 
+def test_tell_does_not_wait_for_reports_that_followed_a_moved_journal(tmp_path):
+    spaces, folder = Plant(CHOICE).spaces, tmp_path / "run"
+    with tfrl.Online("dqn", *spaces, run_dir=folder, **SMALL, **BURSTS) as learner:
+        ids = [learner.ask(SEEN).id for _ in range(20)]
+        (folder / "journal").rename(tmp_path / "archive")
+        telling = threading.Thread(target=lambda: [learner.tell(x, 1) for x in ids], daemon=True)
+        telling.start()
+        telling.join(60)
+        assert not telling.is_alive()
+
+
 def test_an_on_policy_algorithm_leaves_out_what_was_overruled():
     seen, ids = Batches(), []
     with tfrl.Online("a2c", *Plant(TORQUE).spaces, callbacks=seen, num_envs=1, **SMALL) as learner:

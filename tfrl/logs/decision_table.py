@@ -278,10 +278,15 @@ def _as_really_done(part: _Part, outcomes: dict[str, Outcome]) -> _Part:
     done = [outcomes.get(decision, _NO_OUTCOME).action for decision in rows["id"].to_pylist()]
     is_overruled = np.array([action is not None for action in done])
     if is_overruled.any():
-        decided = rows["action"].to_pylist()
+        decided, masks = rows["action"].to_pylist(), rows["action_mask"].to_pylist()
+        start = int(part.spaces.action_layout.leaves[0].start.min())
+        first = start if rows[CANDIDATES].null_count else 0
         for row in np.flatnonzero(is_overruled):
             is_overruled[row] = not np.allclose(done[row], decided[row], 1e-6, 0)
             decided[row] = done[row]
+            if part.spaces.is_discrete and masks[row]:  # An operator is not bound by the mask.
+                masks[row] = [x or place == done[row] - first for place, x in enumerate(masks[row])]
+        rows = _changed(rows, action_mask=pa.array(masks, rows["action_mask"].type))
         chance, certain = ("propensity", 1.0) if part.spaces.is_discrete else ("log_prob", None)
         chances = pc.if_else(is_overruled, pa.scalar(certain, pa.float64()), rows[chance])
         rows = _changed(rows, action=pa.array(decided, rows["action"].type), **{chance: chances})

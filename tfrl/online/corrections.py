@@ -64,7 +64,7 @@ class Corrections:
             columns["reward"] = report.reward
         if report.terminated:
             columns["terminated"] = True
-        if report.action is not None and self._takes_actions:
+        if report.action is not None and self._takes_actions and not self._records.lists_actions:
             leaves = self._records.action_leaves(np.array(report.action))
             columns |= dict(zip(self._records.spaces.action_layout.names, leaves, strict=True))
         for name, array in (report.next or {}).items():

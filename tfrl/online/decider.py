@@ -79,6 +79,7 @@ class Decider:
         require_item_to_choose(spaces, arrays, mask)
         inputs, noise, before, after = [*arrays.values()], self._next_noise(), None, None
         if self._carries:
+            self._forget_quiet()
             before = self._episodes.get(episode or "")
             before = before or _Carried(np.zeros((1, self._state_size), np.float32))
             inputs += [before.state] if self._state_size else []
@@ -105,8 +106,6 @@ class Decider:
             del self._by_last[earlier.last]
         carried.last, carried.time = decision, time.time()
         self._episodes[episode], self._by_last[decision] = carried, episode
-        while (oldest := next(iter(self._episodes.values()))).time + self._timeout < carried.time:
-            self.end(oldest.last)
 
     def overrule(self, decision: str, action: Any) -> None:
         """Has a memory of the previous action hold what was really done."""
@@ -121,6 +120,11 @@ class Decider:
         """Forgets the episode whose latest decision this is."""
         if decision in self._by_last:
             del self._episodes[self._by_last.pop(decision)]
+
+    def _forget_quiet(self) -> None:
+        limit = time.time() - self._timeout
+        while self._episodes and (oldest := next(iter(self._episodes.values()))).time <= limit:
+            self.end(oldest.last)
 
     def _advised(
         self, teacher: Teacher, outputs: Arrays, arrays: Arrays, memory: np.ndarray | None

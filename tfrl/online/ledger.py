@@ -94,6 +94,7 @@ class Ledger:
     def decided(self, step: Step, name: str | None, time: float, memory: Any) -> None:
         """Takes a decision of the episode `name`, or one that stands alone."""
         self._now = max(self._now, time)
+        self._expire()  # First, since this decision's own episode may be one that went quiet.
         if name is None:
             episode = self._alone if self._missing_reward == ZERO else self._new_episode(None)
             step.outcome = Outcome(terminated=True)
@@ -111,7 +112,6 @@ class Ledger:
         self._waiting[step.id] = step, episode
         self._start_clock(step)
         self._hand_on(episode)
-        self._expire()
 
     def waiting(self, decision: str) -> Step | None:
         return self._waiting.get(decision, (None,))[0]

@@ -40,6 +40,8 @@ class Records:
         names = {leaf.name for leaf in placed}
         self._others = [x for x in spaces.observation_layout.leaves if x.name not in names]
         self._encoder = RowEncoder(spaces) if spaces.features else None
+        # Whether an action is a position in its decision's own list of the fixed actions.
+        self.lists_actions = self._encoder is not None and self._encoder.table is not None
 
         leaves = spaces.action_layout.leaves
         self._action_spans = _spans(leaves)

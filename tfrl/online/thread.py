@@ -36,7 +36,7 @@ class LearnerThread(Pace):
     def __init__(self, plan: OnlinePlan, callbacks: Any) -> None:
         super().__init__(threading.Event())
         self._plan, self._callbacks = plan, callbacks
-        self.lock, self.reports = threading.Lock(), 0
+        self.lock, self.reports, self._reports_before_reading = threading.Lock(), 0, 0
         self._memory = MemoryJournal()
         self.writer: DecisionWriter | MemoryJournal = self._memory
         self._folder: Path | None = plan.directory and plan.directory.path / JOURNAL
@@ -97,10 +97,14 @@ class LearnerThread(Pace):
     def wait(self, trainer: Trainer[Any]) -> None:
         if not self._is_ready.is_set():
             self._open(trainer)
+        if (lost := self._reports_before_reading - self.collector.reports) > 0:
+            with self.lock:  # Their file was moved away, and `tell` must not wait for them.
+                self.reports -= lost
         self._wake_tellers()
         self._sync_if_due()
         self._has_work.wait(POLL_SECONDS)
         self._has_work.clear()
+        self._reports_before_reading = self.reports
 
     def _open(self, trainer: Trainer[Any]) -> None:
         assert isinstance(trainer.collector, JournalCollector)
