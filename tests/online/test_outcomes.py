@@ -16,6 +16,9 @@ from tfrl.online.ledger import Ledger
 from tfrl.online.records import ALLOWED, Records
 from tfrl.online.steps import Step
 
+OFFERS = gym.Dict({"user": gym.Box(0, 1, (1,)), "candidates": gym.Box(0, 9, (3, 1))})
+LISTS = tfrl.Spaces(OFFERS, gym.Discrete(3), masked=True)
+
 
 class Book:
     """A ledger whose decisions are named by their observations."""
@@ -121,6 +124,32 @@ def test_a_log_holds_an_overruling_action_that_the_mask_forbade(tmp_path):
     assert tfrl.read_log(tmp_path).action.tolist() == [0, 2]
 
 
+def test_a_log_leaves_out_the_episode_of_an_action_beyond_its_list(tmp_path):
+    manifest = {"id": "a", "action_names": None, "spaces": LISTS.to_dict()}
+    line = {"observation": [0], "candidates": [[1], [2]], "action": 0, "propensity": 0.5}
+    lines = [line | {"episode": name} for name in "aabb"]
+    writer = DecisionWriter(tmp_path, "zero")
+    ids = writer.write_decisions({"version": 1, "manifest": manifest}, lines)
+    writer.write_rewards(
+        [{"id": x, "reward": n + 1, "terminated": n % 2 == 1} for n, x in enumerate(ids)]
+    )
+    writer.write_rewards([{"id": ids[1], "action": 2}])
+    log = tfrl.read_log(tmp_path)
+    assert log.reward.tolist() == [3, 4] and "not among their decisions' candidates" in str(log)
+    writer.write_rewards([{"id": ids[1], "action": 1}])
+    assert tfrl.read_log(tmp_path).action.tolist() == [0, 1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("count", "chosen", "done", "slot"),
+    [(2, 0, 1, [1]), (2, 0, 2, []), (5, 0, 2, [2]), (5, 0, 3, []), (5, 4, 2, []), (5, 4, 4, [2])],
+)
+def test_a_reward_goes_to_no_other_candidate_than_the_one_shown(count, chosen, done, slot):
+    records, candidates = Records(LISTS), [[x] for x in range(count)]
+    line = {"id": "a", "observation": [1], "candidates": candidates, "action": chosen}
+    assert records.read_action(done, Step.of(line, records, 0).listed) == slot
+
+
 def test_a_memory_goes_on_only_at_the_top_of_a_column():
     backlog = Backlog(4, 2, piece=4, max_reserve=8, clears_memory=True)
     for episode, first in ((1, 5), (2, 5), (3, 5), (4, 0)):
@@ -182,8 +211,7 @@ def test_nested_spaces_come_back_from_their_lines():
     ("count", "chosen", "slots", "mask"), [(2, 1, [0, 1, 0], [1, 1, 0]), (5, 4, [0, 1, 4], [1] * 3)]
 )
 def test_a_served_list_of_any_length_keeps_its_chosen_candidate(count, chosen, slots, mask):
-    observations = gym.Dict({"user": gym.Box(0, 1, (1,)), "candidates": gym.Box(0, 9, (3, 1))})
-    records = Records(tfrl.Spaces(observations, gym.Discrete(3), masked=True))
+    records = Records(LISTS)
     line = {
         "id": "a",
         "observation": [1],

@@ -89,6 +89,10 @@ def read_decisions(
     first = pc.index_in(pc.unique(rows["id"]), rows["id"].combine_chunks())
     rows, notes = _with_outcomes(rows.take(first).sort_by("time"), outcomes, step_info)
     rows, on_rewards, no_verdict = _settle_missing_rewards(source, rows, missing_reward)
+    rows, on_unlisted = _without_unlisted_actions(source, rows)
+    notes += on_unlisted
+    if on_unlisted:
+        no_verdict = no_verdict or "episodes with an overruled decision were left out"
     if overruled := int(to_mask(rows["overruled"]).sum()):
         notes.append(f"{overruled:,} decisions were overruled, and hold what was really done.")
         no_verdict = no_verdict or f"{overruled:,} overruled decisions have no known propensity"
@@ -348,6 +352,23 @@ def _settle_missing_rewards(
     if zeros := rows["reward"].null_count:
         notes.append(f"{zeros:,} decisions have no reward, and count as earning 0.")
     return _changed(rows, reward=rows["reward"].fill_null(0.0)), notes, no_verdict
+
+
+def _without_unlisted_actions(source: str, rows: pa.Table) -> tuple[pa.Table, list[str]]:
+    """A server cannot check a reported position against a list that it no longer holds."""
+    if rows[CANDIDATES].null_count or not pa.types.is_integer(rows["action"].type):
+        return rows, []
+    is_beyond = to_mask(pc.greater_equal(rows["action"], pc.list_value_length(rows[CANDIDATES])))
+    if not (is_unlisted := is_beyond & to_mask(rows["overruled"])).any():
+        return rows, []
+    episode = _episode_numbers(rows)
+    is_left_out = np.isin(episode, episode[is_unlisted])
+    cause = f"{is_unlisted.sum():,} reported actions are not among their decisions' candidates"
+    if is_left_out.all():
+        raise UsageError(f"No episode in {source} can be read, since {cause}.")
+    return rows.filter(~is_left_out), [
+        f"Left out {is_left_out.sum():,} decisions, since in their episodes {cause}."
+    ]
 
 
 def _episode_numbers(rows: pa.Table) -> np.ndarray:

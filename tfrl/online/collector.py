@@ -224,7 +224,7 @@ class JournalCollector(Collector):
             self._counts["left_out"] += 1
 
     def _can_learn(self, step: Step) -> bool:
-        if not all(name in step.extras for name in self.extras):
+        if step.outcome.action == [] or not all(name in step.extras for name in self.extras):
             return False
         if self._takes_any_action:
             return True

@@ -130,7 +130,10 @@ class Records:
         return arrays | {x.name: _shaped(fields["parts"][x.name], x) for x in self._others}
 
     def read_action(self, action: Any, decision: Mapping[str, Any]) -> list[float]:
-        """An `action` for that `decision`, as a vector in the policy's scale."""
+        """An `action` for that `decision`, as a vector in the policy's scale.
+
+        It is empty for a candidate that the decision's observation does not hold.
+        """
         if not self.is_choice:
             return list(
                 ((np.reshape(action, len(self._centre)) - self._centre) / self._radius).tolist()
@@ -138,6 +141,8 @@ class Records:
         size = self.spaces.mask_size
         if CANDIDATES not in decision:
             choice = action - int(self._centre[0])
+        elif action != decision["action"] and not self._holds(action, decision):
+            return []
         elif self._offered:
             choice = min(action, size - 1)
         else:
@@ -181,6 +186,12 @@ class Records:
         source = np.where(is_used, np.arange(slots), mask.argmax())
         source[-1] = max(source[-1], chosen or 0) if is_used.all() else source[-1]
         return _shaped(features[source], self._offered), mask[source] & is_used
+
+    def _holds(self, position: int, decision: Mapping[str, Any]) -> bool:
+        """Of a list that is too long for the slots, the chosen candidate takes the last one."""
+        count, size = len(decision[CANDIDATES]), self.spaces.mask_size
+        slots = size - (decision["action"] >= size) if self._offered else count
+        return bool(position < min(count, slots))
 
     def _action_numbers(self, fields: Mapping[str, Any]) -> list[int]:
         """For a policy with fixed actions, which of them the listed candidates are."""

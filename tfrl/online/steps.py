@@ -26,7 +26,7 @@ class Step:
         log_prob: Of that action, if it is known.
         state: The policy's memory before the step.
         extras: What else the algorithm records as it acts.
-        listed: The decision's candidates, in a dict, which give a reported action its meaning.
+        listed: The decision's candidates and its choice, which give a reported action its meaning.
         outcome: All that was reported, with its action and observation in the forms above.
         following: The observation of the episode's next decision.
         is_last: Whether its episode went quiet after it.
@@ -66,7 +66,7 @@ class Step:
             )
         extras = {"probs": record["probabilities"]} if "probabilities" in record else {}
         extras |= record.get("extras", {})
-        listed = {CANDIDATES: record[CANDIDATES]} if CANDIDATES in record else {}
+        listed = {key: record[key] for key in (CANDIDATES, "action") if CANDIDATES in record}
         return cls(record["id"], observation, action, log_prob, state, extras, listed)
 
     @property
