@@ -61,7 +61,6 @@ class DAggerConfig(AgentConfig):
     learning_rate: float = override(AgentConfig, "learning_rate", 5e-3)
     learning_rate_schedule: str = override(AgentConfig, "learning_rate_schedule", "linear")
     max_grad_norm: float | None = override(AgentConfig, "max_grad_norm", 10.0)
-    normalize_rewards: bool = override(AgentConfig, "normalize_rewards", False)
     rollout_length: int = override(ActorCriticConfig, "rollout_length", 16)
     gradient_steps: int = setting(64, "Gradient steps after each rollout.", minimum=1)
     batch_size: int = override(OffPolicyConfig, "batch_size", 256)
