@@ -72,12 +72,10 @@ class Guidance:
                 math.ceil((agent.schedule_steps or run_steps or unknown) / 10), _LONGEST_HOLD
             )
             waiting = getattr(agent.config, "learning_starts", 0)
-            # A policy gradient from fresh rollouts does not trust the critic beyond them.
-            needs_release = agent.replays or self._is_greedy
-            usual = {
-                "hold_steps": waiting + tenth,
-                "release_steps": tenth * needs_release,
-            }
+            # A policy that climbs a critic of actions needs longest, and one that learns from
+            # fresh rollouts needs none. A margin keeps a Q-learner from learning what is better.
+            tenths = 1 if self._is_greedy else 3 if agent.replays else 0
+            usual = {"hold_steps": waiting + tenth, "release_steps": tenths * tenth}
             self._lengths = usual | {k: n for k, n in self._lengths.items() if n is not None}
         return self._lengths
 
