@@ -6,6 +6,7 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 
+import tfrl
 from docs import write_settings
 
 ROOT = Path(__file__).parents[1]
@@ -103,6 +104,15 @@ def test_devices(run_page):
     variables = run_page("devices.md")
     assert (variables["folder"] / "policy.c").is_file()
     assert variables["report"]["agreement"] > 0.8
+
+
+def test_limits(run_page):
+    assert run_page("limits.md")["result"].costs["strain"].shape == (5,)
+
+
+def test_teachers(run_page):
+    small = run_page("teachers.md")["small"].agent
+    assert tfrl.evaluate(small, "CartPole-v1", episodes=3).mean > 100
 
 
 def test_keras(run_page):
