@@ -247,6 +247,6 @@ def test_pqn_regresses_on_lambda_returns(settings):
     assert metrics["q_value"] == pytest.approx(q.mean(), abs=1e-5)
 
 
-def test_dqn_refuses_a_model_with_memory():
+def test_nstep_q_refuses_a_model_with_memory():
     with pytest.raises(tfrl.UsageError, match="no model with memory. Use pqn"):
-        eager_agent("dqn", CHOICES, model=OwnMemory)
+        eager_agent("nstep_q", CHOICES, model=OwnMemory)

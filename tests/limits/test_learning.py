@@ -12,6 +12,7 @@ from tests.limits.toys import Hurry, best_return
 QUICK = {"progress": False, "eval_episodes": 1, "hidden": (32,), "learning_rate": 0.005}
 PPO = {"rollout_length": 25, "num_envs": 4, "epochs": 4, "minibatch_size": 50}
 REPLAY = {"batch_size": 32, "learning_starts": 100, "n_step": 2}
+MEMORY = {"recurrent": "gru", "recurrent_size": 4, "previous_action": True}
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,7 @@ def normalizing_torso():
 @pytest.mark.parametrize(
     ("agent_class", "settings"),
     [
-        (tfrl.PPO, {"rollout_length": 12, "epochs": 1, "recurrent": "gru", "recurrent_size": 4}),
+        (tfrl.PPO, MEMORY | {"rollout_length": 12, "epochs": 1}),
         (tfrl.CrossQ, {"train_every": 24, "gradient_steps": 2, "learning_starts": 24}),
     ],
 )

@@ -220,8 +220,7 @@ def returning(base, outputs):
     ("build", "message"),
     [
         (lambda: Handwritten(VECTOR), "env.spaces"),
-        (lambda: QNetwork(BOUNDED), "Discrete action space.*sac"),
-        (lambda: ContinuousNetwork(PLAIN), "needs Box actions"),
+        (lambda: QNetwork(BOUNDED), "needs discrete actions.*sac"),
         (lambda: ContinuousNetwork(Spaces(VECTOR, gym.Box(-np.inf, np.inf))), r"\[-inf\] to \[inf"),
         (lambda: ActorCriticNetwork(PLAIN, sde=True), "sde needs Box"),
         (lambda: ActorCriticNetwork(PLAIN, recurrent="rnn"), "lstm"),

@@ -35,8 +35,13 @@ class PPO(OnPolicyAgent[PPOConfig]):
         return {"clip_range": clip} | super().schedules(before, after)
 
     def setup(self, num_envs: int) -> None:
-        super().setup(num_envs)
-        self._cost_advantages = CostAdvantages(self)
+        # By name, because GAIL also extends TRPO.
+        OnPolicyAgent.setup(self, num_envs)
+        self._cost_advantages.setup()
+
+    @functools.cached_property
+    def _cost_advantages(self) -> CostAdvantages:
+        return CostAdvantages(self)
 
     def update(self, batch: Batch, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         config = self.config

@@ -17,7 +17,8 @@ from tfrl.models.inputs import NoiseSpec, observation_inputs
 from tfrl.models.memories import Memories
 from tfrl.models.squashed import SquashedPolicy
 from tfrl.models.torsos import Torso, UserTorso, user_torsos
-from tfrl.spaces.actions import require_bounds, to_policy_scale
+from tfrl.ops.distributions import MultiCategorical
+from tfrl.spaces.actions import require_bounds, require_only_choices, to_policy_scale
 from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import leaves_of
@@ -127,6 +128,23 @@ class ContinuousModel(Model):
     def mean_and_log_std(self, observation: Any) -> tuple[tf.Tensor, tf.Tensor | None]:
         """The policy before its tanh, in inference mode; no `log_std` if it is deterministic."""
         return self._policy_outputs(observation, None)[:2]
+
+    def choices(
+        self, observation: Any, mask: tf.Tensor | None, state: tf.Tensor | None
+    ) -> MultiCategorical:
+        """The policy's distribution over the choices in an action."""
+        mean, log_std, _ = self._policy_outputs(observation, state)
+        return SquashedPolicy(self.spaces, mean, log_std, mask).choices  # type: ignore[return-value]
+
+    def predict_probabilities(
+        self, obs: Any, *, action_mask: Any = None, state: Any = None
+    ) -> np.ndarray:
+        """For actions without a Box, the chance that `step` samples each value of each choice."""
+        require_only_choices(self.spaces, "predict_probabilities")
+        return self._predict(self._probabilities, obs, action_mask, state, needs_critic=False)
+
+    def _probabilities(self, observation: Any, inputs: Tensors) -> tf.Tensor:
+        return self.choices(observation, inputs.get("action_mask"), inputs.get("state")).flat_probs
 
     def decide(self, observation: Any, inputs: Tensors, deterministic: bool) -> Decision:
         mean, log_std, state = self._policy_outputs(observation, inputs.get("state"))

@@ -167,6 +167,7 @@ def open_uniform(shape: Any, seed: tf.Tensor) -> tf.Tensor:
     return tf.maximum(tf.random.stateless_uniform(shape, seed), 1e-10)
 
 
+@shapes("tensor: [B, ...]")
 def batch_size_of(tensor: tf.Tensor) -> Any:
     """Its first axis: a number where tracing knows it, and a tensor otherwise."""
     return tf.shape(tensor)[0] if tensor.shape[0] is None else tensor.shape[0]

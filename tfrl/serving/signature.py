@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfrl.errors import UsageError
 from tfrl.models.bandit import BanditModel
 from tfrl.models.base import Model, Tensors
+from tfrl.models.continuous import ContinuousModel
 from tfrl.models.inputs import APPLIED_LOG_PROB, POLICY_SCALE, Arrays, NoiseSpec
 from tfrl.models.q import QModel, epsilon_greedy
 from tfrl.models.sublayers import sublayers
@@ -210,6 +211,9 @@ def _score_actions(
         best, epsilon = argmax(apply_mask(q, mask)), tf.convert_to_tensor(model.epsilon)
         probabilities = greedy_mixture(best, model.num_actions, mask, epsilon)
         return apply_mask(q * model.value_scale, mask), probabilities
+    if isinstance(model, ContinuousModel):
+        choice = model.choices(observation, mask, state)
+        return tf.squeeze(choice.log_probs, 1), choice.flat_probs
     policy, _, _ = model.policy_and_critic(observation, mask, state)
     return policy.parts[0].log_probs, policy.parts[0].probs
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfrl.configs.flag_text import as_flags
+from tfrl.configs.limits import cost_limits_of
 from tfrl.configs.tuning import TuneConfig, check_space, default_space, read_space
 from tfrl.errors import UsageError, import_extra
 from tfrl.files import PathLike
@@ -187,6 +188,8 @@ def _scored(plan: Plan, request: Request) -> Plan:
     """The plan with the evaluations that its trials are scored and pruned by."""
     if (every := request.settings.get("eval_every")) == 0:
         raise UsageError("Trials are scored by their evaluations. Set eval_every above 0.")
+    if cost_limits_of(plan.settings):
+        return plan  # Evaluations steer its multipliers, so trials keep those of any other run.
     every = every or -(-plan.steps // EVALUATIONS_PER_RUN)
     return plan.replace(run=plan.run.replace(eval_every=every))
 

@@ -13,15 +13,19 @@ from tfrl.spaces.batch import Batch
 class CostAdvantages:
     """Estimates them as the agent does the reward's, with each cost's critic in place of its own.
 
-    Make it in the agent's `setup`. Without limits it does nothing.
+    Without limits it does nothing.
     """
 
     def __init__(self, agent: OnPolicyAgent[Any]) -> None:
-        self._agent, self._limits, model = agent, agent.limits, agent.model
+        self._agent, self._limits = agent, agent.limits
         # Each critic's own memory at the end of the last rollout.
         self._memories: dict[str, tf.Variable] = {}
+
+    def setup(self) -> None:
+        """Makes the critics, within the agent's own `setup`."""
         if not self._limits:
             return
+        agent, model = self._agent, self._agent.model
         observation = model.example_observation(1)
         self._limits.make_critics(agent, lambda mode: model.run_all_layers(observation, mode)[1])
         if model.state_size:
@@ -37,7 +41,9 @@ class CostAdvantages:
             own = batch.replace(reward=critic.reward(batch))
             if (memory := self._memories.get(critic.name)) is not None:
                 goes_on = tf.reduce_any(batch.state[0] != 0, -1, keepdims=True)
-                own = own.replace(state=tf.where(goes_on, memory, 0.0)[None])
+                first = tf.where(goes_on, memory, 0.0)[None]
+                # The later rows still give each step its previous action.
+                own = own.replace(state=tf.concat([first, batch.state[1:]], 0))
             with critic.active():
                 now = self._agent.evaluate(own)
                 advantage = self._agent.advantages(own, now)
@@ -45,7 +51,7 @@ class CostAdvantages:
             extras |= {f"target/{critic.name}": now.value + advantage}
             if memory is not None:
                 after = now.state * tf.cast(batch.continues, tf.float32)[..., None]
-                extras[f"state/{critic.name}"] = tf.concat([own.state, after[:-1]], 0)
+                extras[f"state/{critic.name}"] = tf.concat([own.state[:1], after[:-1]], 0)
                 memory.assign(after[-1])
         return extras
 

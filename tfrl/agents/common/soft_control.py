@@ -15,7 +15,8 @@ from tfrl.models.squashed import Draw, SquashedPolicy
 from tfrl.ops.control import Metrics, merge_leading
 from tfrl.programs.compiled import Knobs
 
-# The most other actions that the critics value for one observation in a step of the policy.
+# The most other actions that the critics value for one observation in a step of the policy,
+# unless the minibatch would then leave some value of a choice out.
 _MAX_ALTERNATIVES = 8
 
 
@@ -103,16 +104,18 @@ class SoftControlAgent(
         (boxes, _, chosen), counts = sampled.draw, self.spaces.mask_counts
         assert chosen is not None and sampled.policy.choices is not None
         total = sum(counts)
-        terms = min(total, _MAX_ALTERNATIVES)
+        rows = q.shape[0]
+        terms = min(total, max(_MAX_ALTERNATIVES, math.ceil(total / rows)))
         # Rows are in random order, so a share that turns with the row is a random one.
-        columns = (np.arange(terms)[:, None] * total // terms + np.arange(q.shape[0])) % total
+        columns = (np.arange(terms)[:, None] * total // terms + np.arange(rows)) % total
+        weights = np.float32(rows / np.bincount(columns.ravel())[columns])
         choice = np.repeat(np.arange(len(counts)), counts)[columns]
         value = np.concatenate([np.arange(count, dtype=np.int32) for count in counts])[columns]
         others = tf.where(choice[..., None] == np.arange(len(counts)), value[..., None], chosen)
         action = self._encoded(repeated(boxes, terms), merge_leading(others))
         theirs = tf.reshape(self.policy_value(repeated(observation, terms), action), [terms, -1])
         chances = tf.reduce_sum(sampled.policy.choices.flat_probs * tf.one_hot(columns, total), -1)
-        return total / terms * tf.reduce_sum(chances * tf.stop_gradient(theirs - q), 0)
+        return tf.reduce_sum(weights * chances * tf.stop_gradient(theirs - q), 0)
 
     def _encoded(self, boxes: tf.Tensor | None, chosen: tf.Tensor | None) -> tf.Tensor:
         leaves = action_leaves(self.spaces, boxes, chosen)
