@@ -70,7 +70,7 @@ def test_a_users_module_is_heard_but_not_the_tensorflow_that_it_imports(tmp_path
         ("ppo", "Flags are written --name=value"),
         ("--algo=PPO --env=CartPole-v1", "Did you mean 'ppo'"),
         ("--algo=td3 --env=CartPole-v1", "Discrete"),
-        ("--algo=dqn --env=Pendulum-v1", "Discrete"),
+        ("--algo=dqn --env=Pendulum-v1", "discrete actions"),
         ("--algo=ppo --env=absent:Thing-v0", "Cannot import"),
         ("--resume", "needs the run_dir"),
         ("--resume --run_dir=absent", "is not a run"),

@@ -38,7 +38,7 @@ def test_self_play_finds_perfect_play_and_evaluation_takes_both_seats(nim):
 
 
 def test_the_pool_is_bounded_and_its_rating_picks_the_best(nim):
-    pool = nim.trainer.callbacks[1]
+    (pool,) = (callback for callback in nim.trainer.callbacks if hasattr(callback, "members"))
     steps = [member.step for member in pool.members]
     assert len(steps) == 3 and (steps[0], steps[-1]) == (0, 2560)
     with (nim.run_dir / "evaluations.csv").open() as file:

@@ -147,7 +147,7 @@ def test_the_printed_commands_lead_from_episodes_to_the_true_gain(capfd):
     again = tfrl.ope("log.csv", agent, **quick)
     assert again.verdict == "unknown" and "learned from every episode" in again.reason
     with pytest.raises(tfrl.UsageError, match=r"tfrl\.load"):
-        tfrl.ope("NEWER_LOG", tfrl.Policy.from_agent(agent))
+        tfrl.ope("NEWER_LOG", object())
 
 
 @pytest.mark.usefixtures("in_an_empty_folder")

@@ -12,6 +12,7 @@ from tfrl.logs.spaces import spaces_for
 from tfrl.logs.view import LogView
 from tfrl.models.actor_critic import ActorCriticModel
 from tfrl.models.bandit import BanditModel
+from tfrl.models.continuous import ContinuousModel
 from tfrl.models.parametric import ParametricQModel
 from tfrl.models.pointer import without_padding
 from tfrl.models.q import QModel
@@ -71,7 +72,7 @@ class ModelPolicy:
 
     def _probabilities(self, observation: Any, mask: np.ndarray | None) -> np.ndarray | None:
         """Of all the model's actions, unless it samples by epsilon or not at all."""
-        if isinstance(self._model, BanditModel):
+        if isinstance(self._model, BanditModel | ContinuousModel):
             return self._model.predict_probabilities(observation, action_mask=mask)
         if not isinstance(self._model, ActorCriticModel):
             return None
