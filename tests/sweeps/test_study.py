@@ -30,7 +30,7 @@ def train(*, seed, callbacks, learning_rate=1e-7, hidden=()):
         trainer.evaluations.append((trainer.position, trainer.last_score))
         callbacks[0].on_evaluation(trainer, SimpleNamespace(within_limits=True))
     trainer.evaluation_means = [{"mean_return": mean} for _, mean in trainer.evaluations]
-    return SimpleNamespace(trainer=trainer)
+    return SimpleNamespace(trainer=trainer, agent=None)
 
 
 def work(folder, trials, train=train, **options):

@@ -79,6 +79,6 @@ def export(
             export_model(each, Path(out) / name, prefix=own if format == "c" else prefix, **options)
         return Path(out).expanduser()
     if env is not None:
-        arguments = {"episodes": _PLAYED_EPISODES} | (evaluation or {})
+        arguments: dict[str, Any] = {"episodes": _PLAYED_EPISODES} | (evaluation or {})
         options["play"] = functools.partial(evaluate, env=env, **arguments)
     return export_model(agent, out, prefix=prefix, **options)

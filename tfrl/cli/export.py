@@ -75,7 +75,7 @@ def _export(arguments: list[str]) -> None:
         from tfrl.api.exports import export
 
         names = ("format", "sample", "epsilon", "value", "quantize", "prefix")
-        options = {name: FLAGS[name].value for name in names}
+        options: dict[str, Any] = {name: FLAGS[name].value for name in names}
         path = export(agent, FLAGS.out, **options, **_environment(run_dir, agent, is_model))
         findings = _findings(path)
         output.update(path=str(path), format=FLAGS.format, **findings)

@@ -196,7 +196,8 @@ class Model(keras.Model):
             return tf.reshape(advance(*rows, keep=keep), steps.state.shape)
 
         def step(carried: Any, t: tf.Tensor) -> Any:
-            after = advance(*map_structure(lambda part: part[t], inputs), carried[-1])
+            observation, action = map_structure(lambda part: part[t], inputs)
+            after = advance(observation, action, carried[-1])
             return after, after * keep[t][:, None]
 
         return tf.scan(step, tf.range(keep.shape[0]), (steps.state[0], steps.state[0]))[0]

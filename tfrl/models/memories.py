@@ -30,7 +30,7 @@ class Memories(keras.layers.Layer):
         self, spaces: Spaces, kind: str, units: int, layers: Sequence[Any], **torso_options: Any
     ) -> None:
         super().__init__(name="memories", dtype="float32")
-        options = torso_options | {"hidden": (units,)}
+        options: dict[str, Any] = torso_options | {"hidden": (units,)}
         self.torsos = [Torso(spaces, layer=layer, **options) for layer in layers]
         self.cells = [make_cell(kind, units) for _ in layers]
         self.size = state_size_of(self.cells)

@@ -144,9 +144,9 @@ class QModel(Model):
     def q_along(self, steps: Batch, training: bool) -> tf.Tensor:
         """Q `[T, N, n]` of consecutive steps. A memory starts from `steps.state[0]`."""
         if self.takes_sequences:
-            rows = map_structure(merge_leading, (steps.observation, steps.state))
+            rows, state = map_structure(merge_leading, (steps.observation, steps.state))
             keep = tf.cast(steps.continues, tf.float32)
-            q, _ = self._quantiles_and_state(*rows, training, keep=keep)
+            q, _ = self._quantiles_and_state(rows, state, training, keep=keep)
         else:
             q = self.quantiles(observations_of(steps), training)
         return tf.reshape(_mean_of_quantiles(q), [*steps.reward.shape, -1])

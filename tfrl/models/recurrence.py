@@ -38,8 +38,9 @@ def remember(
     if extra := state.shape[-1] - state_size_of(cells):
         state, *previous = tf.split(state, [-1, extra], -1)
         features = [tf.concat([part, *previous], -1) for part in features]
+    after: list[tf.Tensor] = []
     if keep is None:
-        outputs, after = [], []
+        outputs = []
         for cell, inputs, own in zip(cells, features, tf.split(state, len(cells), -1), strict=True):
             output, parts = cell(inputs, tf.split(own, own.shape[-1] // cell.units, -1))
             outputs.append(output)

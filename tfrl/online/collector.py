@@ -120,7 +120,8 @@ class JournalCollector(Collector):
         if self._costs:
             # The batch holds pieces of episodes, and not the steps that were left out.
             self._agent.limits.episodes = [
-                [*(info[key] for key in self._costs), length] for _, _, length, info in self._ended
+                [*(infos[0][key] for key in self._costs), length]
+                for _, _, length, *infos in self._ended
             ]
         self.give_way()
         return batch_of_steps(columns, self._length, self.records, self.step_info, self.extras)
@@ -169,7 +170,7 @@ class JournalCollector(Collector):
             earlier = self.ledger.open.get(name or "")
             advice = self._label(step, earlier and earlier.advice, record.get("teacher", False))
         self.ledger.decided(step, name, record["time"], record.get("memory"))
-        if advice is not None and name in self.ledger.open:
+        if advice is not None and name is not None and name in self.ledger.open:
             self.ledger.open[name].advice = advice
 
     def _label(self, step: Step, memory: Any, is_teachers: bool) -> np.ndarray:

@@ -59,7 +59,9 @@ class Corrections:
 
     def _columns(self, report: Outcome) -> dict[str, Any]:
         """What `report` says, by the names of the replay's variables."""
-        columns = {f"info/{key}": value for key, value in (report.info or {}).items()}
+        columns: dict[str, Any] = {
+            f"info/{key}": value for key, value in (report.info or {}).items()
+        }
         if report.reward is not None:
             columns["reward"] = report.reward
         if report.terminated:

@@ -79,7 +79,7 @@ class FileJournal:
 
     def _grown_files(self) -> list[tuple[str, str, int]]:
         """The token, path and size of each file with unread bytes, also in subfolders."""
-        grown = {}
+        grown: dict[str, Any] = {}
         for folder, _, names in os.walk(self.folder):
             for match in filter(None, map(_NAME.fullmatch, names)):
                 token, path = match[1], os.path.join(folder, match[0])

@@ -99,7 +99,9 @@ class Ledger:
             episode = self._alone if self._missing_reward == ZERO else self._new_episode(None)
             step.outcome = Outcome(terminated=True)
         else:
-            episode = self.open[name] = self.open.pop(name, None) or self._new_episode(name)
+            episode = self.open[name] = (
+                self.open.pop(name) if name in self.open else self._new_episode(name)
+            )
             self._by_last.pop(episode.last, None)
             self._by_last[step.id] = episode
             if episode.steps:

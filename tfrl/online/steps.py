@@ -78,7 +78,7 @@ class Step:
         """Its next observation. That of a decision after an end belongs to another episode."""
         outcome = self.outcome
         if outcome.next is not None:
-            return outcome.next  # type: ignore[no-any-return]
+            return outcome.next  # type: ignore[return-value]
         if outcome.terminated:
             return self.observation  # Nothing is bootstrapped from it.
         return None if outcome.truncated else self.following

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from pathlib import Path
 from typing import Any
 
 from tfrl.errors import UsageError
@@ -39,7 +38,7 @@ class LearnerThread(Pace):
         self.lock, self.reports, self._reports_before_reading = threading.Lock(), 0, 0
         self._memory = MemoryJournal()
         self.writer: DecisionWriter | MemoryJournal = self._memory
-        self._folder: Path | None = plan.directory and plan.directory.path / JOURNAL
+        self._folder = plan.directory.path / JOURNAL if plan.directory else None
         self._thread = threading.Thread(target=self._run, name="tfrl-learner", daemon=True)
         self._is_ready, self._has_work = threading.Event(), threading.Event()
         self._progress = threading.Condition()

@@ -252,7 +252,7 @@ def _from_explore(explore: Runner, manifest: Manifest) -> Runners:
         rows = len(next(iter(arrays.values())))
         noise = {name: np.full((rows, n), 0.5, np.float32) for name, n in manifest["noise"].items()}
         outputs = explore(arrays | noise)
-        kept = [name for name in ("value", "next_state", "scores") if name in outputs]
+        kept: list[str] = [name for name in ("value", "next_state", "scores") if name in outputs]
         kept += [name for name in outputs if name.startswith(names.BEST)]
         return {name.removeprefix(names.BEST): outputs[name] for name in kept}
 

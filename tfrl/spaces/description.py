@@ -129,10 +129,11 @@ class Spaces:
             )
         other = copy.copy(self)
         other.critic_only = tuple(sorted(set(keys)))
-        for part in [*self.mask_leaves, *filter(None, [layout.pointer])]:
-            if other.hides(part.path):
+        pointed_at = [layout.pointer.path] if layout.pointer else []
+        for path in [*(leaf.path for leaf in self.mask_leaves), *pointed_at]:
+            if other.hides(path):
                 raise UsageError(
-                    f"critic_only cannot hide {key_of(part.path)}: actions are chosen from it."
+                    f"critic_only cannot hide {key_of(path)}: actions are chosen from it."
                 )
         if all(other.hides(part.path) for part in layout.parts):
             raise UsageError("critic_only names the whole observation. Leave the policy a key.")

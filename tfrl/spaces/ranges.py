@@ -84,7 +84,7 @@ class Ranges:
             values = self._known(self._leaves[name], arrays)
             outside = (values < low) | (values > high)
             if outside.ndim > low.ndim + 1:
-                outside = outside.any(axis=1)
+                outside = np.asarray(outside.any(axis=1))
             parts.append(outside.reshape(len(values), -1))
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 

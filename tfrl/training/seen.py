@@ -119,7 +119,7 @@ class Seen:
             new = new[np.argsort(ranks[new])[:size]]
             ranks = np.append(self._ranks, ranks[new])
             kept = np.argsort(ranks)[:size]
-            self._ranks = ranks[kept]
+            self._ranks = ranks[kept].astype(np.float64)
             self._sample = {
                 name: np.concatenate([self._sample.get(name, array[:0]), array[new]])[kept]
                 for name, array in rows.items()

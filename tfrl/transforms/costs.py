@@ -109,7 +109,7 @@ class CostLimits(Transform):
 
         *units, reward_unit = self._units.sizes() / config.return_spread
         reward_unit = 1.0 if config.normalize_rewards else reward_unit
-        knobs = {}
+        knobs: dict[str, float] = {}
         for index, critic in enumerate(self.critics):
             multiplier = controller.multipliers[index]
             own = {"multiplier": multiplier, "_weight": multiplier * reward_unit}

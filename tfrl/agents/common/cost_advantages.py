@@ -36,7 +36,7 @@ class CostAdvantages:
 
     def estimate(self, batch: Batch) -> dict[str, tf.Tensor]:
         """The `extras` `[T, N]` that `blend` and `fit` need in a part of this rollout."""
-        extras = {}
+        extras: dict[str, tf.Tensor] = {}
         for critic in self._limits.critics:
             own = batch.replace(reward=critic.reward(batch))
             if (memory := self._memories.get(critic.name)) is not None:
