@@ -44,7 +44,8 @@ INTRODUCTION = """\
 Every cell was run: a few updates, an evaluation and an export. A number marks a refusal, which
 comes before the first update with that [reason](#refusals). `bc`, `cql`, `td3_bc` and `iql`
 learned from a log of the environment and were evaluated in it; `gail` took that log as its
-demonstrations, and `dagger` an untrained PPO as its teacher.
+demonstrations, and `dagger` an untrained PPO as its teacher. An algorithm that a table lacks was
+not run for it.
 """
 _CONTROL = "Real control"
 _CONTROL_NOTE = """\
@@ -85,6 +86,17 @@ These belong to every agent. `tests/agents/test_seams.py` and the examples' test
 | The same without `step_info` | ppo with `central_critic` |
 | [Transforms](extending.md#a-transform) | a2c, ppo, dqn; `gail`'s reward is one |
 | [`step_info`](metrics.md) | Every backend but `graph`, which refuses it; Ray workers, games, hindsight, logs and prefill |
+
+## Learning in service
+
+[`tfrl.Online`](online.md) takes every algorithm that learns in an environment. The tests drive `ppo`,
+`a2c`, `dqn`, `sac` and `bandit` through it. [`tfrl serve --learn`](server.md#learning-while-serving)
+takes the same, if LiteRT can run the model, but not `critic_only`.
+
+## Reports
+
+[`explain`, `robustness` and `report`](reports.md) depend on no algorithm. They take environments and
+games. For a log there is no `robustness`, and text runs have none of the three.
 
 ## Language models
 
