@@ -40,8 +40,8 @@ _INTRODUCTION = """\
 
 `python -m benchmarks.layers` put {count} classes of `keras.layers` into [torsos](keras.md).
 Each took the steps that Keras's own training takes, trained and resumed bit for bit with A2C,
-loaded into a freshly built torso, and was exported as a SavedModel, to LiteRT and to ONNX, with these exceptions. A
-refusal names its cause.
+loaded into a freshly built torso, and was exported as a SavedModel, to LiteRT and to ONNX, with
+these exceptions. A refusal names its cause.
 """
 Results = dict[str, dict[str, str]]
 
