@@ -174,7 +174,8 @@ class Trials:
 
         fault = functools.cache(self._cell(algorithm, both))
         names = ("cost_limits", "teacher", "critic_only", "recurrent", "mixed actions")
-        names = () if algorithm in ("bc", "cql", "td3_bc") else names
+        # These learn from logs, or have only one of the features and a torso of another shape.
+        names = () if algorithm in ("bc", "cql", "td3_bc", "parametric_dqn") else names
         return {name: lambda name=name: fault() or refusals[name] for name in names}
 
     def replay_options(self, algorithm: str, action: str) -> Cells:
