@@ -11,7 +11,7 @@ import numpy as np
 from tfrl.analysis.runs import StoredRun
 from tfrl.review.arena import Arena, open_player, player_name
 from tfrl.review.stage import Stage
-from tfrl.training.rollouts import environment_seed
+from tfrl.training.rollouts import evaluation_seed
 
 _CLOCKS = ("step", "seconds", "updates")
 
@@ -55,7 +55,7 @@ def play_baselines(runs: Sequence[StoredRun], baseline: Any, **where: Any) -> li
         who = open_player(given, "baseline")
         for run in distinct.values():
             count = run.record["run"]["eval_episodes"]
-            seed = environment_seed(run.record["seed"]) + 2**30
+            seed = evaluation_seed(run.record["seed"])
             with contextlib.ExitStack() as cleanup:
                 arena = Arena.of_run(run.record, **where)
                 result = Stage(who, arena, count, seed, cleanup, role="The baseline").play()

@@ -26,6 +26,11 @@ def environment_seed(seed: int, restart: int = 0) -> int:
     return int(np.random.default_rng([seed, restart]).integers(2**24, 2**30))
 
 
+def evaluation_seed(seed: int) -> int:
+    """Of a run's periodic evaluations. It lies above every `environment_seed`."""
+    return environment_seed(seed) + 2**30
+
+
 def cut_short(error: BaseException) -> str:
     """Why episodes restart after `error`."""
     return f"its last rollout was cut short ({describe_error(error)[:200]})"

@@ -12,7 +12,7 @@ from tfrl.spaces.features import require_same_preprocessing
 from tfrl.training.callbacks import Callback
 from tfrl.training.collector import Collector
 from tfrl.training.evaluation import EvaluationResult
-from tfrl.training.rollouts import environment_seed
+from tfrl.training.rollouts import evaluation_seed
 from tfrl.training.trainer import Selection, highest_return
 
 
@@ -45,7 +45,7 @@ class Task:
         self.plan, self.cleanup, self._earlier = plan, cleanup, earlier
         self.learner_options: dict[str, Any] = {}
         self.findings: dict[str, Any] = {}
-        self.evaluation_seed = environment_seed(plan.seed) + 2**30
+        self.evaluation_seed = evaluation_seed(plan.seed)
         stored = earlier and self.stored_spaces(earlier.description(kind=None))
         self.spaces = self.open(stored)
 
