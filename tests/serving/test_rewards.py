@@ -127,6 +127,16 @@ def test_the_server_or_the_reader_is_told_what_no_reward_means(tmp_path, meaning
     assert [(log.returns.mean(), log.no_verdict) for log in (told, given)] == [(mean, None)] * 2
 
 
+@pytest.mark.parametrize("told", [None, "zero", "unknown"])
+@pytest.mark.parametrize(("meaning", "mean"), [("zero", -9), ("unknown", -18)])
+def test_a_policy_in_a_column_is_read_with_the_same_missing_reward(tmp_path, told, meaning, mean):
+    log = DecisionWriter(tmp_path, told)
+    ids = [decide(log, [x], propensity=(x + 1) / 4)[0] for x in range(4)]
+    reward(log, ids[::2], (-17, -19))
+    result = tfrl.ope(tmp_path, "column:propensity", missing_reward=meaning, resamples=20)
+    assert result.estimates["ips"].value == pytest.approx(mean)
+
+
 def test_where_nobody_was_told_only_gains_are_read(tmp_path):
     for name, rewards in (("costs", (-17, 3)), ("zeros", (0, 1))):
         with pytest.raises(tfrl.UsageError, match="missing_reward=zero .* missing_reward=unknown"):

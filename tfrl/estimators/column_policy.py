@@ -21,7 +21,8 @@ _ROUNDING_EACH = 0.005
 
 def from_column(log: Log, source: Any, reading: Mapping[str, Any], name: str) -> ColumnPolicy:
     """The policy in a column of the `source` from which `read_log(**reading)` made `log`."""
-    table = load_table(source, parse_spec(reading.get("columns")), reading.get("encoding"))
+    spec = parse_spec(reading.get("columns"))
+    table = load_table(source, spec, reading.get("encoding"), reading.get("missing_reward"))
     names = table.rows.column_names
     found = [name] if name in names else [own for own in names if matches(own, [name])]
     if len(found) != 1:
