@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfrl.errors import UsageError
 from tfrl.logs.log import NO_ACTION, Log
-from tfrl.logs.spaces import spaces_for
+from tfrl.logs.spaces import first_action, spaces_for
 from tfrl.logs.view import LogView
 from tfrl.models.actor_critic import ActorCriticModel
 from tfrl.models.bandit import BanditModel
@@ -64,7 +64,7 @@ class ModelPolicy:
         if not model.spaces.is_discrete:
             parts = [part.reshape(len(raw), -1) for part in layout.flatten(action)]
             return view.as_logged(np.hstack(parts))
-        chosen = view.outputs(offered) == (action - layout.leaves[0].start)[:, None]
+        chosen = view.outputs(offered) == (action - first_action(model.spaces))[:, None]
         return self._explore(chosen / chosen.sum(axis=1, keepdims=True), allowed)
 
     def _action(self, observation: Any, mask: np.ndarray | None, count: int) -> Any:
@@ -105,7 +105,7 @@ class ExportedPolicy(ModelPolicy):
         outputs = self._model.run(
             arrays | {"action_mask": offered != NO_ACTION}, not self._stochastic
         )
-        best = np.eye(offered.shape[1])[outputs["action"]]
+        best = np.eye(offered.shape[1])[outputs["action"] - first_action(self._model.spaces)]
         return outputs["probabilities"] if self._stochastic else best  # type: ignore[no-any-return]
 
     def _probabilities(self, observation: Any, mask: np.ndarray | None) -> np.ndarray | None:

@@ -32,6 +32,7 @@ from tfrl.logs.native import Header
 from tfrl.logs.outcomes import END_FLAGS, MISSING_REWARDS, UNKNOWN, Outcome, merged
 from tfrl.logs.rows import log_schema, request_reading
 from tfrl.logs.schema import Feature
+from tfrl.logs.spaces import first_action
 from tfrl.logs.streams import opened
 from tfrl.logs.table import Table, to_mask
 from tfrl.spaces.description import Spaces
@@ -227,10 +228,10 @@ def _with_action_names(parts: list[_Part]) -> list[pa.Table]:
     """
     names = {name for part in parts for name in part.action_names or ()}
     taken = {
-        part.action_names[index]
+        part.action_names[action - first_action(part.spaces)]
         for part in parts
         if part.action_names
-        for index in pc.unique(part.rows["action"]).to_pylist()
+        for action in pc.unique(part.rows["action"]).to_pylist()
     }
     is_listed = taken != names or any(
         part.rows["action_mask"].null_count < len(part.rows) or set(part.action_names) != names
@@ -247,7 +248,8 @@ def _with_action_names(parts: list[_Part]) -> list[pa.Table]:
             if rows["action_mask"].null_count < len(rows):
                 allowed = np.asarray(pc.list_flatten(rows["action_mask"])).reshape(allowed.shape)
             rows = rows.drop_columns(["action", "action_mask"])
-            rows = rows.append_column("action", own.take(part.rows["action"]))
+            positions = pc.subtract(part.rows["action"], first_action(part.spaces))
+            rows = rows.append_column("action", own.take(positions))
             if is_listed:
                 offsets = np.append(0, allowed.sum(axis=1).cumsum())
                 possible = pa.LargeListArray.from_arrays(offsets, own.take(allowed.nonzero()[1]))
@@ -283,8 +285,7 @@ def _as_really_done(part: _Part, outcomes: dict[str, Outcome]) -> _Part:
     is_overruled = np.array([action is not None for action in done])
     if is_overruled.any():
         decided, masks = rows["action"].to_pylist(), rows["action_mask"].to_pylist()
-        start = int(part.spaces.action_layout.leaves[0].start.min())
-        first = start if rows[CANDIDATES].null_count else 0
+        first = first_action(part.spaces) if rows[CANDIDATES].null_count else 0
         for row in np.flatnonzero(is_overruled):
             is_overruled[row] = not np.allclose(done[row], decided[row], 1e-6, 0)
             decided[row] = done[row]
@@ -434,8 +435,8 @@ def _header(part: _Part, rows: pa.Table) -> Header:
     header = Header(continuous=not spaces.is_discrete, spaces=described if is_plain else None)
     if not spaces.is_discrete or part.action_names:
         return header
-    start = int(spaces.action_layout.leaves[0].start)
-    return dataclasses.replace(header, action_start=start, action_count=spaces.mask_size)
+    start, count = first_action(spaces), spaces.mask_size
+    return dataclasses.replace(header, action_start=start, action_count=count)
 
 
 def _widened(spaces: Spaces, slots: int) -> Spaces:

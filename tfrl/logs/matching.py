@@ -11,7 +11,7 @@ import numpy as np
 from tfrl.errors import UsageError
 from tfrl.logs.log import NO_ACTION, Log, listed
 from tfrl.logs.schema import OTHER_CATEGORY, Feature, Schema, plain_name, plain_text
-from tfrl.logs.spaces import schema_for
+from tfrl.logs.spaces import first_action, schema_for
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import MISSING, candidates_leaf, logged_leaves
 
@@ -28,7 +28,7 @@ def matched_actions(log: Log, schema: Schema) -> np.ndarray | None:
 
 def action_numbers(log: Log, spaces: Spaces, schema: Schema) -> tuple[np.ndarray, Any, Any]:
     """The model's number for each distinct action or -1; the log's actions; the model's."""
-    count, start = spaces.mask_size, int(spaces.action_layout.leaves[0].start)
+    count, start = spaces.mask_size, first_action(spaces)
     ours: Sequence[Any] = log.schema.action_names or ()
     theirs: Sequence[Any] = range(start, start + count)
     stored = schema.action_names or ()

@@ -25,6 +25,7 @@ from tfrl.logs.schema import (
     as_spellings,
     plain_name,
 )
+from tfrl.logs.spaces import first_action
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import CANDIDATES, MISSING, candidates_leaf, state_columns, state_leaves
 
@@ -188,7 +189,7 @@ class RowEncoder:
     def _names(self) -> Feature:
         """The actions' names, which match as categories do."""
         names, count = self.schema.action_names or (), self._spaces.mask_size
-        start = int(self._spaces.action_layout.leaves[0].start)
+        start = first_action(self._spaces)
         own = names if len(names) == count else range(start, start + count)
         return Feature("action", tuple(map(str, own)))
 

@@ -88,6 +88,11 @@ def in_listed_order(log: Log, spaces: Spaces | None) -> Log:
     return dataclasses.replace(log, possible=log.offer_order, action_slot=slot, offer_order=None)
 
 
+def first_action(spaces: Spaces) -> int:
+    """The `start` of a Discrete action space. An action less this is its position."""
+    return int(spaces.action_layout.leaves[0].start.min())
+
+
 def _unbounded(*shape: int) -> gym.Box:
     return gym.Box(-np.inf, np.inf, shape, np.float32)
 

@@ -9,6 +9,7 @@ from tfrl.errors import UsageError
 from tfrl.logs.decision_files import named_features
 from tfrl.logs.limits import MAX_FEATURES, check_size
 from tfrl.logs.schema import Feature
+from tfrl.logs.spaces import first_action
 from tfrl.models.inputs import Arrays
 from tfrl.server.instances import MAX_CANDIDATE_SLOTS, Instances
 from tfrl.server.payloads import as_rows
@@ -55,7 +56,7 @@ class Recorder:
         self._with_probabilities = with_probabilities
         self._table = interface.encoder.table if interface.encoder else None
         leaves = spaces.action_layout.leaves
-        self._action_names, self._first = spaces.action_layout.names, int(leaves[0].start.min())
+        self._action_names, self._first = spaces.action_layout.names, first_action(spaces)
         # The policy's density is over [-1, 1]; the log's is over the environment's actions.
         self._stretch = sum(np.log(box_scale(x).radius).sum() for x in leaves if x.is_box)
 

@@ -13,6 +13,7 @@ import numpy as np
 from tfrl.errors import UsageError
 from tfrl.logs.decision_files import DecisionWriter
 from tfrl.logs.limits import MAX_FEATURES
+from tfrl.logs.spaces import first_action
 from tfrl.models.inputs import Arrays
 from tfrl.online.records import Records
 from tfrl.server.instances import EPISODE, InstanceReader, episode_columns, tensors
@@ -154,12 +155,13 @@ class Servable:
     def logged_action(self, action: Any) -> Any:
         """The log's field for an action, which is sent as a reply gives it, or by its name."""
         layout, known = self.spaces.action_layout, names.action_names(self.spaces)
+        first = first_action(self.spaces)
         if known and isinstance(action, str):
             require_known([action], [*map(str, known)], "action")
-            action = [*map(str, known)].index(action)
+            action = first + [*map(str, known)].index(action)
         is_position = candidates_leaf(self.spaces) and self.spaces.is_discrete
-        if is_position and type(action) is int and 0 <= action < MAX_FEATURES:
-            return action  # A list may be longer than the model's own.
+        if is_position and type(action) is int and 0 <= action - first < MAX_FEATURES:
+            return action - first  # A list may be longer than the model's own.
         if layout.is_nested and isinstance(action, dict) and action.keys() == {*layout.names}:
             action = layout.unflatten([action[name] for name in layout.names])
         return self._records.action(action)

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfrl.errors import UsageError
 from tfrl.logs.outcomes import Outcome
+from tfrl.logs.spaces import first_action
 from tfrl.models.inputs import Arrays
 from tfrl.runs.startup import load_tensorflow
 from tfrl.server.instances import Instances
@@ -46,11 +47,11 @@ class ServedTeacher:
             self._answer(episode, [leaf[row : row + 1] for leaf in leaves], mask[row : row + 1])
             for row, episode in enumerate(given.episodes)
         ]
-        layout = spaces.action_layout
+        layout, first = spaces.action_layout, first_action(spaces)
         outputs = {name: np.concatenate([own[name] for own in answers]) for name in layout.names}
         if names := action_names(spaces):
-            outputs["action_name"] = np.array(names, object)[outputs["action"]]
-        return as_listed(outputs, arrays, int(layout.leaves[0].start.min()))
+            outputs["action_name"] = np.array(names, object)[outputs["action"] - first]
+        return as_listed(outputs, arrays, first)
 
     def decided(self, ids: Sequence[str], records: Sequence[Mapping[str, Any]]) -> None:
         for decision, record in zip(ids, records, strict=True):

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfrl.logs.rows import log_schema
 from tfrl.logs.schema import OTHER_CATEGORY, Feature, plain_text
+from tfrl.logs.spaces import first_action
 from tfrl.models.base import Tensors
 from tfrl.models.parametric import ParametricQModel
 from tfrl.ops.distributions import apply_mask
@@ -36,7 +37,8 @@ def trace_signatures(signature: Signature, functions: Mapping[str, Function]) ->
         def with_action_name(inputs: Tensors) -> Tensors:
             outputs = function(inputs)
             if action_names is not None:
-                outputs["action_name"] = tf.gather(_name_table(action_names), outputs["action"])
+                positions = outputs["action"] - first_action(spaces)
+                outputs["action_name"] = tf.gather(_name_table(action_names), positions)
             return outputs
 
         return _trace_from_text(with_action_name, specs, matrices)

@@ -6,6 +6,7 @@ from typing import Any
 
 from tfrl.logs.rows import log_schema
 from tfrl.logs.schema import Feature
+from tfrl.logs.spaces import first_action
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import candidates_leaf, state_leaves, state_preprocessing
 
@@ -61,5 +62,5 @@ def action_names(spaces: Spaces) -> tuple[int, ...] | tuple[str, ...] | None:
     names, count = log_schema(spaces).action_names or (), spaces.mask_size
     if not spaces.is_discrete or len(names) != count or candidates_leaf(spaces):
         return None
-    start = int(spaces.action_layout.leaves[0].start)
+    start = first_action(spaces)
     return None if names == tuple(range(start, start + count)) else names

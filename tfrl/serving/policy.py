@@ -7,6 +7,7 @@ import numpy as np
 
 from tfrl.errors import UsageError
 from tfrl.files import PathLike
+from tfrl.logs.spaces import first_action
 from tfrl.models.inputs import Arrays, NoiseSpec, PolicyStep
 from tfrl.serving import names
 from tfrl.serving.candidates import best_of_any_number, explored, explored_by_gaps
@@ -56,9 +57,7 @@ class Policy:
         self._quick, self._full = quick, full
         self._noise = NoiseSpec(**manifest["noise"]) if manifest else NoiseSpec()
         self._offered = getattr(interface, "offered", None)
-        self._first_action = (
-            int(self.spaces.action_layout.leaves[0].start.min()) if self.spaces else 0
-        )
+        self._first_action = first_action(self.spaces) if self.spaces else 0
         self._bounds = _kept_bounds(self.spaces, (manifest or {}).get("kept_bounds", ()))
         ranges = (manifest or {}).get("ranges")
         self.ranges = Ranges.from_dict(self.spaces, ranges) if self.spaces and ranges else None
@@ -197,7 +196,8 @@ class Policy:
         """`predict` on a batch of inputs that the `interface` has checked."""
         outputs = self._run(self._full, arrays, deterministic)
         if self.action_names:
-            outputs["action_name"] = np.array(self.action_names, object)[outputs["action"]]
+            positions = outputs["action"] - self._first_action
+            outputs["action_name"] = np.array(self.action_names, object)[positions]
         return outputs
 
     def _run(self, runners: Runners, arrays: Arrays, deterministic: bool | None) -> Arrays:

@@ -1,7 +1,6 @@
 """An export's named inputs and outputs, around `Model.serve`."""
 
 import contextlib
-import functools
 import numbers
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import UsageError
+from tfrl.logs.spaces import first_action
 from tfrl.models.bandit import BanditModel
 from tfrl.models.base import Model, Tensors
 from tfrl.models.continuous import ContinuousModel
@@ -61,7 +61,7 @@ class Signature:
         self.has_value = not model.spaces.critic_only if value is None else bool(value)
         self.model, self.epsilon = model, check_epsilon(epsilon, spaces)
         self.noise = model.noise if epsilon is None else NoiseSpec(uniform=spaces.mask_size + 1)
-        self._unsupported = unsupported
+        self._unsupported, self._first_action = unsupported, first_action(spaces)
         self._masked = (masked or spaces.masked) and not spaces.mask_in_observation
         self._model_dtypes = {name: array.dtype for name, array in self._served_example(1).items()}
 
@@ -148,10 +148,6 @@ class Signature:
             return function(inputs | noise)
 
         return sample
-
-    @functools.cached_property
-    def _first_action(self) -> int:
-        return int(self.model.spaces.action_layout.leaves[0].start)
 
     def _model_inputs(self, inputs: Tensors) -> Tensors:
         return {

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tfrl.logs.spaces import first_action
 from tfrl.models.inputs import Arrays
 from tfrl.serving.c.network import FUNCTION, Network
 from tfrl.serving.manifest import Manifest
@@ -189,7 +190,8 @@ def _about(manifest: Manifest) -> str:
             + (" (digests)" if feature.salt else "")
             for index, feature in enumerate(features)
         ]
-    lists["Actions"] = [f"{i}: {name}" for i, name in enumerate(action_names(spaces) or ())]
+    numbered = enumerate(action_names(spaces) or (), first_action(spaces))
+    lists["Actions"] = [f"{action}: {name}" for action, name in numbered]
     ranges = Ranges.from_dict(spaces, manifest["ranges"]).by_feature()
     lists["Ranges in training. Beyond them the policy guesses"] = [
         f"{name}: {low:.7g} to {high:.7g}" for name, (low, high) in ranges.items() if low <= high
