@@ -126,14 +126,14 @@ def test_tell_does_not_wait_for_reports_that_followed_a_moved_journal(tmp_path):
 
 
 def test_an_on_policy_algorithm_leaves_out_what_was_overruled():
-    seen, ids = Batches(), []
-    with tfrl.Online("a2c", *Plant(TORQUE).spaces, callbacks=seen, num_envs=1, **SMALL) as learner:
+    # In kelvin, float32 rounds an action by much more than it does in the policy's scale.
+    seen, spaces = Batches(), Plant(gym.Box(290, 292, (2,))).spaces
+    with tfrl.Online("a2c", *spaces, callbacks=seen, num_envs=1, **SMALL) as learner:
         for step in range(7):
             decision = learner.ask(SEEN + step, episode_id=0)
             # Confirming the decision's own action overrules nothing.
-            done = [11.25, 11.5] if step == 2 else decision.action
+            done = [291.25, 291.5] if step == 2 else decision.action
             learner.tell(decision.id, step, action=done)
-            ids.append(decision.id)
     (batch,) = seen.batches
     assert batch.reward.ravel().tolist() == [0, 1, 3, 4, 5]
     assert batch.truncated.ravel().tolist() == [False, True, False, False, False]

@@ -230,8 +230,7 @@ class JournalCollector(Collector):
         if self._takes_any_action:
             return True
         if (done := step.outcome.action) is not None:
-            applied = self.records.clipped(step.action)
-            if not np.allclose(done, applied, 0, _SAME_ACTION):
+            if not np.allclose(done, step.applied or step.action, 0, _SAME_ACTION):
                 return False
             # The same action was confirmed, so its draw before clipping is what counts.
             step.outcome = step.outcome._replace(action=None)

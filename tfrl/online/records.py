@@ -8,9 +8,10 @@ import numpy as np
 
 from tfrl.errors import UsageError
 from tfrl.logs.rows import RowEncoder, split_state
+from tfrl.logs.spaces import first_action
 from tfrl.models.inputs import Arrays, observation_inputs
 from tfrl.serving.names import MASK
-from tfrl.spaces.actions import box_scale, flatten_mask, policy_bounds
+from tfrl.spaces.actions import box_scale, flatten_mask
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import CANDIDATES, MISSING, candidates_leaf, state_leaves
 from tfrl.spaces.layout import Layout, Leaf
@@ -26,7 +27,7 @@ class Records:
 
     An observation is `observation`, its state as one vector or by features' names, and any
     `candidates` and `action_mask`. An action is a number for one choice, and otherwise a vector,
-    in the environment's units.
+    in the environment's units. A choice among candidates is its position in their list.
     """
 
     def __init__(self, spaces: Spaces) -> None:
@@ -49,7 +50,7 @@ class Records:
         self._centre, self._radius = (
             _flat(side).astype(float) for side in zip(*scales, strict=True)
         )
-        self._low, self._high = map(_flat, zip(*map(policy_bounds, leaves), strict=True))
+        self._first = first_action(spaces)
         # The policy's density is over [-1, 1]; the journal's is over the environment's actions.
         self.log_stretch = float(np.log(self._radius).sum())
 
@@ -109,7 +110,7 @@ class Records:
         """The field for the leaves `[1, ...]` of an action in the environment's units."""
         if not self.is_choice:
             return [float(x) for leaf in leaves for x in leaf.ravel().tolist()]
-        return int(leaves[0][0]) - (int(self._centre[0]) if self._offered else 0)
+        return int(leaves[0][0]) - (self._first if self._offered else 0)
 
     def read_observation(self, fields: Mapping[str, Any], chosen: int | None = None) -> Arrays:
         """The arrays by leaf, and `ALLOWED`. Of too many candidates, the `chosen` one stays."""
@@ -140,7 +141,7 @@ class Records:
             )
         size = self.spaces.mask_size
         if CANDIDATES not in decision:
-            choice = action - int(self._centre[0])
+            choice = action if self._offered else action - self._first
         elif action != decision["action"] and not self._holds(action, decision):
             return []
         elif self._offered:
@@ -150,10 +151,6 @@ class Records:
         if choice not in range(size):
             raise UsageError(f"The action {action!r} is outside {self.spaces.action}.")
         return [choice]
-
-    def clipped(self, vector: Sequence[float]) -> np.ndarray:
-        """A vector in the policy's scale, within the bounds of the action space."""
-        return np.clip(vector, self._low, self._high)  # type: ignore[no-any-return]
 
     def action_leaves(self, vectors: np.ndarray) -> list[np.ndarray]:
         """Vectors `[..., A]` in the policy's scale, as the action's leaves."""

@@ -31,6 +31,7 @@ class Step:
         following: The observation of the episode's next decision.
         is_last: Whether its episode went quiet after it.
         is_overdue: Whether the time for its reward has run out.
+        applied: If `action` is a raw draw, what the caller got after clipping and rounding.
     """
 
     id: str
@@ -46,14 +47,15 @@ class Step:
     following: dict[str, Any] | None = None
     is_last: bool = False
     is_overdue: bool = False
+    applied: list[float] | None = None
 
     @classmethod
     def of(cls, record: Mapping[str, Any], records: Records, state_size: int) -> Self:
         """From a decision's line in a journal."""
-        is_choice, log_prob = records.is_choice, None
+        is_choice, log_prob, applied = records.is_choice, None, None
         action = records.read_action(record["action"], record)
         if "draw" in record:
-            action, log_prob = record["draw"]["action"], record["draw"]["log_prob"]
+            applied, action, log_prob = action, record["draw"]["action"], record["draw"]["log_prob"]
         elif record.get("propensity"):
             log_prob = math.log(record["propensity"])
         elif record.get("log_prob") is not None:
@@ -67,7 +69,9 @@ class Step:
         extras = {"probs": record["probabilities"]} if "probabilities" in record else {}
         extras |= record.get("extras", {})
         listed = {key: record[key] for key in (CANDIDATES, "action") if CANDIDATES in record}
-        return cls(record["id"], observation, action, log_prob, state, extras, listed)
+        return cls(
+            record["id"], observation, action, log_prob, state, extras, listed, applied=applied
+        )
 
     @property
     def has_ended(self) -> bool:
