@@ -45,9 +45,8 @@ def decide(policy: Policy, log: Log, state_index: np.ndarray) -> np.ndarray:
     shape = (len(state_index), log.schema.action_size) if log.continuous else offered.shape
     if result.shape != shape or not np.isfinite(result).all():
         what = "actions" if log.continuous else "probabilities"
-        raise UsageError(
-            f"The policy must return finite {what} of shape {shape}, got {result.shape}."
-        )
+        got = "NaN or infinity" if result.shape == shape else result.shape
+        raise UsageError(f"The policy must return finite {what} of shape {shape}, got {got}.")
     if not log.continuous:
         total = np.where(offered != NO_ACTION, result, 0).sum(axis=1)
         if (result < 0).any() or np.abs(np.append(total, result.sum(axis=1)) - 1).max() > 1e-3:

@@ -17,9 +17,9 @@ from tfrl.spaces.description import Spaces
 
 _REMEDY = "If this log was recorded after training, say so with fresh=True (--fresh)."
 _UNKNOWN_ROWS = Doubt(
-    "The policy does not know which rows it learned from, as it comes from an earlier release or "
-    "from no run. Give its logs as learned_from (--learned_from), and their rows are left out. "
-    + _REMEDY,
+    "The policy does not know which rows it learned from, as it learned online, or comes from an "
+    "earlier release or from no run. Give its logs as learned_from (--learned_from), and their "
+    f"rows are left out. {_REMEDY}",
     "the policy may have learned from these rows",
 )
 _NOTHING_LEFT = Doubt(

@@ -51,9 +51,12 @@ def learn_from_journal(
     directory = RunDirectory(run_dir)
     plan = OnlinePlan.of(directory, algo, spaces.encoded if spaces else None, settings)
     if getattr(plan.plan.settings, "critic_only", ()):
+        remedy = "tfrl.Online, whose ask takes the whole observation"
+        if plan.plan.env.features:  # Online refuses a run that comes from a log.
+            remedy = "tfrl.train in an environment, and this run as init_from"
         raise UsageError(
             "A server's requests lack the keys of critic_only, so its journal cannot train the "
-            "critics. Learn with tfrl.Online, whose ask takes the whole observation."
+            f"critics. Learn with {remedy}."
         )
     files = FileJournal(directory.path / JOURNAL if journal is None else Path(journal))
     return plan.run(files, Pace(stop, on_idle), callbacks)

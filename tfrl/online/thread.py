@@ -55,7 +55,8 @@ class LearnerThread(Pace):
 
     def require_open(self) -> None:
         if self.stop.is_set():
-            raise UsageError("This learner is closed. Open its run_dir again to go on.")
+            remedy = " Open its run_dir again to go on." if self._folder else ""
+            raise UsageError(f"This learner is closed.{remedy}")
         if self._has_ended:  # Learning has stopped or failed, and the policy goes on deciding.
             self._memory.clear()
 
