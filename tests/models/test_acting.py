@@ -236,3 +236,20 @@ def test_wrong_models_are_refused_in_one_line(build, message):
     with pytest.raises(UsageError, match=message) as caught:
         shake(build())
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["encoder", "embeddings", "policy_head", "seed"])
+def test_a_layer_cannot_take_a_name_that_tfrl_needs(name):
+    with pytest.raises(UsageError, match=f"self.{name}.*another name"):
+        setattr(Handwritten(PLAIN), name, keras.layers.Dense(3))
+
+
+def test_a_model_may_have_an_encode_method_of_its_own():
+    class Doubling(QModel):
+        def encode(self, features):
+            return 2 * features
+
+        def call(self, observation):
+            return self.encode(observation)
+
+    assert Doubling(PLAIN)(np.float32([[1, 2, 3]])).numpy().tolist() == [[2, 4, 6]]

@@ -41,6 +41,8 @@ from tfrl.spaces.features import mark_missing
 from tfrl.spaces.layout import leaves_of, map_structure
 
 Tensors = dict[str, tf.Tensor]
+# Attributes that tfrl needs, under names that a subclass might well choose for its own.
+_RESERVED = {"embeddings", "encoder", "normalizers", "policy_head", "seed", "value_scale"}
 
 
 class Decision(NamedTuple):
@@ -102,6 +104,14 @@ class Model(keras.Model):
         self.embeddings = list(self.encoder.embeddings.values())
         # What the critic's output is multiplied by to undo reward normalisation.
         self.value_scale = self._add_scalar("value_scale", "ones")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _RESERVED and not isinstance(value, type(getattr(self, name, value))):
+            raise UsageError(
+                f"{type(self).__name__} uses the name self.{name}, which a tfrl model needs for "
+                "itself. Give yours another name."
+            )
+        super().__setattr__(name, value)
 
     def __call__(self, observation: Any, *args: Any, **kwargs: Any) -> Any:
         self.passes.note(
@@ -426,7 +436,7 @@ class Model(keras.Model):
         self.has_learned = True
 
     def _call_inputs(self, observation: Any) -> Any:
-        """What `call` receives for raw observations."""
+        """`encode` as tfrl calls it, since a subclass may have an unrelated method of that name."""
         return self.encoder.for_policy(self.encoder(observation))
 
     def _forward(self, observation: Any, *args: Any, **kwargs: Any) -> Any:
