@@ -1,8 +1,10 @@
 """`.keras` files."""
 
 import pickle
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -11,7 +13,9 @@ import pytest
 import tfrl
 from tests.models.cases import BOUNDED, PLAIN, Handwritten, observations, shake
 from tfrl.models.actor_critic import ActorCriticNetwork
+from tfrl.models.bandit import BanditNetwork
 from tfrl.models.q import QNetwork
+from tfrl.models.saving import STOCK_MODELS
 from tfrl.spaces.layout import leaves_of, map_structure
 
 RELOAD = """
@@ -47,6 +51,20 @@ def test_the_normaliser_survives_into_a_new_process(tmp_path):
     child = subprocess.run(command, input=pickle.dumps(obs), capture_output=True, check=False)
     assert child.returncode == 0, child.stderr.decode()
     np.testing.assert_equal(pickle.loads(child.stdout), expected)
+
+
+def test_load_model_imports_every_class_that_registers_with_keras():
+    source = "".join(path.read_text() for path in Path(tfrl.__file__).parent.rglob("*.py"))
+    registered = re.findall(r"register_keras_serializable\(.*\)\nclass (\w+)", source)
+    assert sorted(registered) == sorted(kind.__name__ for kind in STOCK_MODELS)
+
+
+def test_a_bandit_reloads_with_its_greed(tmp_path):
+    model, obs = shake(BanditNetwork(PLAIN, hidden=())), observations(PLAIN.observation, 3)
+    model.greed.assign(4.0)
+    model.save(tmp_path / "model.keras")
+    loaded = tfrl.load_model(tmp_path / "model.keras")
+    np.testing.assert_equal(loaded.predict_probabilities(obs), model.predict_probabilities(obs))
 
 
 def test_a_functional_torso_reloads(tmp_path):

@@ -9,6 +9,7 @@ from tfrl.errors import UsageError
 from tfrl.files import PathLike
 from tfrl.models.action_critics import ActionCriticNetwork
 from tfrl.models.actor_critic import ActorCriticNetwork
+from tfrl.models.bandit import BanditNetwork, CandidateBanditNetwork
 from tfrl.models.base import Model
 from tfrl.models.continuous import ContinuousNetwork
 from tfrl.models.copying import first_line
@@ -21,6 +22,8 @@ from tfrl.models.recurrent_q import RecurrentQNetwork
 STOCK_MODELS = (
     ActionCriticNetwork,
     ActorCriticNetwork,
+    BanditNetwork,
+    CandidateBanditNetwork,
     ContinuousNetwork,
     DiscreteCriticsNetwork,
     ParametricQNetwork,
