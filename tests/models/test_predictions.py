@@ -79,8 +79,9 @@ def test_continuous_q_takes_actions_as_the_environment_does():
 
 
 def test_what_a_model_cannot_predict_is_refused():
-    with pytest.raises(tfrl.UsageError, match="needs discrete actions"):
-        ActorCriticNetwork(BOUNDED).predict_probabilities(OBS)
+    for network in (ActorCriticNetwork, ContinuousNetwork):
+        with pytest.raises(tfrl.UsageError, match="needs discrete actions.*log_prob"):
+            network(BOUNDED).predict_probabilities(OBS)
     with pytest.raises(tfrl.UsageError, match="gives V, not Q"):
         ActorCriticNetwork(PLAIN).predict_q(OBS)
 
@@ -95,3 +96,12 @@ def test_the_summary_has_the_shape_and_size_of_every_layer(capsys):
     assert rows == [*torso, ("Dense", "2", "18"), *torso, *critic]
     assert f"Total params: {model.count_params()}" in text
     assert "call" not in vars(model.mean)
+
+
+def test_candidates_take_the_same_arguments_and_masks_as_fixed_actions():
+    model, candidates = ParametricQNetwork(PLAIN, hidden=()), np.eye(3)[:2]
+    assert model.step(OBS[0], candidates=candidates, action_mask=[0.0, 1.0]).action == 1
+    with pytest.raises(tfrl.UsageError, match="must hold booleans"):
+        model.step(OBS[0], candidates=candidates, action_mask=[0, -np.inf])
+    with pytest.raises(TypeError, match="greedy"):
+        model.step(OBS[0], candidates=candidates, greedy=True)

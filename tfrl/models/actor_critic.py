@@ -13,7 +13,7 @@ from tfrl.models.dense import head
 from tfrl.models.encoder import ObservationEncoder
 from tfrl.models.heads import Policy, PolicyHead
 from tfrl.models.history import Role
-from tfrl.models.inputs import APPLIED_LOG_PROB, NoiseSpec
+from tfrl.models.inputs import APPLIED_LOG_PROB, NoiseSpec, require_probabilities
 from tfrl.models.pointer import action_head, without_padding
 from tfrl.models.recurrence import make_cell, remember, state_size_of, states_before
 from tfrl.models.torsos import Torso, UserTorso, flat_features, user_torsos
@@ -120,11 +120,7 @@ class ActorCriticModel(Model):
         A masked action has 0. For MultiDiscrete, Dict and Tuple actions the chances of all parts
         stand side by side, as in a flat mask; a MultiBinary gives each switch's off and on.
         """
-        if any(leaf.is_box for leaf in self.spaces.action_layout.leaves):
-            raise UsageError(
-                f"predict_probabilities needs discrete actions, got {self.spaces.action}. "
-                "model.step(obs).log_prob is the log-density of a sampled action."
-            )
+        require_probabilities(self.spaces)
         given = obs, action_mask, state, episode_start
         return self._predict(self._probabilities, *given, needs_critic=False)
 

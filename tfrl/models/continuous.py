@@ -13,12 +13,12 @@ from tfrl.models.action_parts import box_size
 from tfrl.models.base import Decision, Model, Tensors
 from tfrl.models.dense import head
 from tfrl.models.history import Role
-from tfrl.models.inputs import NoiseSpec, observation_inputs
+from tfrl.models.inputs import NoiseSpec, observation_inputs, require_probabilities
 from tfrl.models.memories import Memories
 from tfrl.models.squashed import SquashedPolicy
 from tfrl.models.torsos import Torso, UserTorso, user_torsos
 from tfrl.ops.distributions import MultiCategorical
-from tfrl.spaces.actions import require_bounds, require_only_choices, to_policy_scale
+from tfrl.spaces.actions import require_bounds, to_policy_scale
 from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import leaves_of
@@ -140,7 +140,7 @@ class ContinuousModel(Model):
         self, obs: Any, *, action_mask: Any = None, state: Any = None
     ) -> np.ndarray:
         """For actions without a Box, the chance that `step` samples each value of each choice."""
-        require_only_choices(self.spaces, "predict_probabilities")
+        require_probabilities(self.spaces)
         return self._predict(self._probabilities, obs, action_mask, state, needs_critic=False)
 
     def _probabilities(self, observation: Any, inputs: Tensors) -> tf.Tensor:

@@ -90,6 +90,15 @@ def mask_input(spaces: Spaces, mask: Any, batch: int, is_single: bool) -> np.nda
     return flat
 
 
+def require_probabilities(spaces: Spaces) -> None:
+    """Refuses `predict_probabilities` for actions with a Box, which have a density instead."""
+    if any(leaf.is_box for leaf in spaces.action_layout.leaves):
+        raise UsageError(
+            f"predict_probabilities needs discrete actions, got {spaces.action}. "
+            "model.step(obs).log_prob is the log-density of a sampled action."
+        )
+
+
 def environment_action(layout: Layout, outputs: Mapping[str, Any], row: Any = slice(None)) -> Any:
     """The action in a policy's outputs, nested and typed as its space is."""
     return layout.unflatten(

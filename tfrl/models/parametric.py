@@ -16,6 +16,7 @@ from tfrl.models.inputs import NoiseSpec, PolicyStep, observation_inputs
 from tfrl.models.preprocessing import preprocess
 from tfrl.models.q import QModel, epsilon_greedy
 from tfrl.models.torsos import Torso, UserTorso, flat_features, user_torsos
+from tfrl.spaces.actions import flatten_mask
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import CANDIDATES, candidates_leaf, mark_missing, state_leaves
 
@@ -105,27 +106,41 @@ class ParametricQModel(QModel):
             raise UsageError("This policy needs candidates. Call model.step(obs, candidates=...).")
         return super().action_value(obs, deterministic=deterministic, action_mask=action_mask)
 
-    def step(self, obs: Any, *, candidates: Any = None, **options: Any) -> PolicyStep:  # type: ignore[override]
+    def step(
+        self,
+        obs: Any,
+        *,
+        state: Any = None,
+        episode_start: Any = None,
+        action_mask: Any = None,
+        candidates: Any = None,
+        deterministic: bool = False,
+    ) -> PolicyStep:
         """With raw `candidates [batch, K, G]`, for any K, the action is a position among them.
 
         `obs` is then the state alone, and `action_mask [batch, K]` marks the slots in use.
         """
         if candidates is None:
-            return super().step(obs, **options)
-        state, is_single = self._state_inputs(obs)
+            return super().step(
+                obs,
+                state=state,
+                episode_start=episode_start,
+                action_mask=action_mask,
+                deterministic=deterministic,
+            )
+        leaves, is_single = self._state_inputs(obs)
         offered = self._action_inputs(
-            np.asarray(candidates)[None] if is_single else candidates, 3, state
+            np.asarray(candidates)[None] if is_single else candidates, 3, leaves
         )
-        mask = options.get("action_mask")
-        mask = np.ones(offered.shape[:2]) if mask is None else np.atleast_2d(mask)
+        mask = np.ones(offered.shape[:2]) if action_mask is None else np.atleast_2d(action_mask)
         if mask.shape != offered.shape[:2] or not mask.any(axis=1).all():
             raise UsageError(
                 f"action_mask must have shape {offered.shape[:2]} and allow a candidate in each "
                 f"row, got the shape {mask.shape}."
             )
+        allowed = flatten_mask(mask, offered.shape[1], (len(offered),))
         noise = NoiseSpec(uniform=offered.shape[1] + 1).draw(self._private.rng, len(offered))
-        choose = self._chooser(bool(options.get("deterministic")))
-        outputs = choose(state, offered, mask != 0, noise["uniform"])
+        outputs = self._chooser(bool(deterministic))(leaves, offered, allowed, noise["uniform"])
         row = 0 if is_single else slice(None)
         action, value, log_prob = (output.numpy()[row] for output in outputs)
         return PolicyStep(action, value, log_prob, None)
