@@ -60,7 +60,7 @@ def test_a_damaged_entry_is_missing_or_whole(folder, place):
 def test_the_entries_that_went_unused_longest_are_dropped(folder, monkeypatch):
     monkeypatch.setattr(cache, "MAX_BYTES", 3500)
     folder.mkdir()
-    (folder / "notes.txt").write_text("mine" * 2000)
+    (folder / "my-program-1.zip").write_text("mine" * 2000)
     for name in "abc":
         cache.write(name, {name: np.random.default_rng(0).bytes(1000)})
         for path in folder.iterdir():
@@ -68,7 +68,7 @@ def test_the_entries_that_went_unused_longest_are_dropped(folder, monkeypatch):
     cache.read("a")
     cache.write("d", {"d": np.random.default_rng(0).bytes(1000)})
     assert [name for name in "abcd" if cache.read(name)] == ["a", "c", "d"]
-    assert (folder / "notes.txt").exists()
+    assert (folder / "my-program-1.zip").exists()
 
 
 @pytest.mark.parametrize("other", ["processor", "_versions", "usable_cores"])

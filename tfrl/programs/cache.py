@@ -29,6 +29,8 @@ FOLDER_VARIABLE = "TFRL_CACHE_DIR"
 MAX_BYTES = 256 * 2**20
 _XLA_FLAG = "--tf_xla_persistent_cache_directory"
 _PRIVATE = "tfrl-compiling-"
+# Matches entries, half-written ones too, and no other file that the user keeps in the folder.
+_ENTRIES = f"*program-{'[0-9a-f]' * 32}.zip"
 # Besides the processor and the versions, these decide what XLA emits.
 _VARIABLES = ("XLA_FLAGS", "TF_NUM_INTRAOP_THREADS", "TF_ENABLE_ONEDNN_OPTS")
 _DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
@@ -89,7 +91,7 @@ def write(name: str, files: Mapping[str, bytes]) -> None:
         with atomic_path(_path(_folders, name)) as new, zipfile.ZipFile(new, "w") as archive:
             for member, content in files.items():
                 archive.writestr(member, content, zipfile.ZIP_DEFLATED, compresslevel=1)
-        entries = {path: path.stat() for path in _folders.shared.glob("*program-*.zip")}
+        entries = {path: path.stat() for path in _folders.shared.glob(_ENTRIES)}
         size = 0
         for path in sorted(entries, key=lambda path: -entries[path].st_mtime):
             size += entries[path].st_size
