@@ -9,9 +9,11 @@ from gymnasium import spaces as gym
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tfrl.configs.agent import OffPolicyConfig
 from tfrl.errors import UsageError
 from tfrl.ops.control import fold, repeat
 from tfrl.replay.buffer import Replay
+from tfrl.replay.sources import ReplaySource
 from tfrl.replay.sum_tree import SumTree
 from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
@@ -356,3 +358,16 @@ def test_sequences_are_consecutive_steps_with_their_behaviour(ending, xla):
 def test_refusals(attempt, message):
     with pytest.raises(UsageError, match=message):
         attempt()
+
+
+def test_the_buffer_size_that_a_refusal_advises_fits_with_hindsight_too(monkeypatch):
+    monkeypatch.setattr("tfrl.replay.memory.available_memory", lambda: 100_000)
+
+    def allocate(steps):
+        config = OffPolicyConfig(buffer_size=steps, batch_size=1, hindsight=True)
+        return ReplaySource().setup(config, COUNTER, 1)["replay"]
+
+    with pytest.raises(UsageError, match="times smaller") as caught:
+        allocate(10_000)
+    factor = float(str(caught.value).split()[-3])
+    assert allocate(int(10_000 / factor)).nbytes == pytest.approx(100_000, rel=0.02)

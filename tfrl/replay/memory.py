@@ -1,5 +1,7 @@
 """Refuses a replay that its device could not hold once it is full."""
 
+import math
+
 import tensorflow as tf
 
 from tfrl.errors import UsageError
@@ -19,9 +21,11 @@ def require_memory(size: float, capacity: int) -> None:
                 f"{needs}, more than the GPU has free. Lower buffer_size, or set device=cpu."
             ) from None
     elif size > (free := available_memory()):
+        # A factor, because with hindsight the capacity is a multiple of buffer_size.
+        factor = math.ceil(10 * size / max(free, 1)) / 10
         raise UsageError(
-            f"{needs}, but {free / 1e9:.1f} GB of memory are free. Set buffer_size below "
-            f"{int(capacity * free / size):,}."
+            f"{needs}, but {free / 1e9:.1f} GB of memory are free. Make buffer_size at least "
+            f"{factor:,} times smaller."
         )
 
 
