@@ -93,3 +93,8 @@ def test_each_epoch_holds_every_pair_once_and_batches_can_be_skipped():
         assert sorted(np.concatenate([y[:, 0] for _, y in epoch])) == list(range(1, 24))
     assert all((x[:, 0] == y[:, 0]).all() and x[:, -1].any() for x, y in batches)
     assert np.array_equal(next(pairs.batches(5, seed=3, skip=7))[0], batches[7][0])
+
+
+def test_a_path_may_start_at_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert read(tmp_path, PLAIN) == read_tsv("~/pairs.tsv")

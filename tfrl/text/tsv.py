@@ -73,7 +73,7 @@ def _unquote(field: str) -> str:
 def read_lines(path: Path, encoding: str | None) -> list[str]:
     """The lines of a text file, however it was saved."""
     try:
-        data = path.read_bytes()
+        data = path.expanduser().read_bytes()
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     text = decode(data, str(path), encoding)

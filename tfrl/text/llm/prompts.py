@@ -28,7 +28,7 @@ def read_prompts(source: Any, encoding: str | None = None) -> list[Row]:
     Each row has every column, with `None` where it had no value.
     """
     is_file = isinstance(source, str | os.PathLike)
-    items = _in_file(Path(source).expanduser(), encoding) if is_file else _in_memory(source)
+    items = _in_file(Path(source), encoding) if is_file else _in_memory(source)
     rows: list[Row] = []
     for place, item in items:
         rows.append(_row(item, place))
