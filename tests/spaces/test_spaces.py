@@ -13,6 +13,7 @@ from tfrl.errors import UsageError
 from tfrl.spaces.actions import box_scale, flatten_mask, mask_leaves_no_action, to_policy_scale
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import Layout, leaves_of
+from tfrl.spaces.ranges import Ranges
 
 BOX, CHOICE = gym.Box(-1, 1, (2,)), gym.Discrete(3, start=-1)
 LEAVES = [
@@ -162,3 +163,13 @@ def same(first, second):
 def test_refusals(attempt, message):
     with pytest.raises(UsageError, match=message):
         attempt()
+
+
+def test_the_action_mask_has_no_range_in_spaces_that_were_derived():
+    observation = gym.Dict(action_mask=gym.Box(0, 1, (3,)), hidden=BOX, speed=gym.Box(0, 1))
+    spaces = Spaces(observation, CHOICE)
+    acting = spaces.with_critic_only(["hidden"]).for_acting()
+    for derived in (spaces.encoded({"hidden": "ignore"}), acting):
+        layout, ranges = derived.observation_layout, Ranges(derived)
+        ranges.widen(dict(zip(layout.names, layout.zeros(1), strict=True)))
+        assert ranges.names == ["speed"]

@@ -74,8 +74,6 @@ class Spaces:
             for count in leaf.counts.ravel()
         ]
         self.mask_size = sum(self.mask_counts)
-        observed = self.observation_layout.leaves
-        self.mask_leaves = [leaf for leaf in observed if leaf.path[:1] == ("action_mask",)]
         self.mask_in_observation = self._find_mask_leaf()
         self.masked = self.mask_size > 0 and (masked or self.mask_in_observation)
 
@@ -164,7 +162,8 @@ class Spaces:
         if sets := self.observation_layout.sets:
             raise UsageError(
                 f"{who} takes a flat state, and encode makes a set of "
-                f"{key_of(sets[0].path) or 'the observation'}. Use ppo, dqn or bc."
+                f"{key_of(sets[0].path) or 'the observation'}. Use ppo or dqn, or iql or bc for "
+                "a log."
             )
 
     def require_exportable(self) -> None:
@@ -230,6 +229,8 @@ class Spaces:
         self.observation_layout = Layout(
             self.observation, "observation", encode, choices, self.precise
         )
+        observed = self.observation_layout.leaves
+        self.mask_leaves = [leaf for leaf in observed if leaf.path[:1] == ("action_mask",)]
 
     def _check_frame_stack(self) -> None:
         stack = self.frame_stack
