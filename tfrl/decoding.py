@@ -27,7 +27,10 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> str:
     # Latin-1 takes any byte, so no optional detector is asked, and every machine reads the same.
     decoded = UnicodeDammit(data, user_encodings=["utf-8", *_FALLBACKS])
     if decoded.original_encoding in _FALLBACKS:
-        message = "%s is not valid UTF-8, so it was read as %s. If that is wrong, give encoding=."
+        message = (
+            "%s is not valid UTF-8, so it was read as %s. If that is wrong, save it as UTF-8. For "
+            "a log or other training data, you can give encoding= instead."
+        )
         _log.warning(message, name, decoded.original_encoding)
     return decoded.unicode_markup or ""
 

@@ -83,8 +83,8 @@ class EnvAccess:
     def serve_each(self, queries: Sequence[Sequence[Query]]) -> list[list[Any]]:
         """Gives each environment its own queries, and returns what `serve` does."""
         raise UsageError(
-            "The environments of this backend have no attributes to reach. Use env_backend=sync "
-            "or async."
+            "The environments of this backend have no attributes to reach. Use a Gymnasium "
+            "environment, with env_backend=sync or async."
         )
 
     def _ask_each(self, queries: Sequence[Query]) -> list[Any]:

@@ -93,7 +93,7 @@ class QModel(Model):
         if spaces.critic_only:
             raise UsageError(
                 "critic_only needs a policy apart from its critic, but a Q-model acts by its "
-                "values. Use sac or ppo."
+                "values. Use sac or ppo, or iql for a log."
             )
         self.num_actions = spaces.mask_size
         self.epsilon = self._add_scalar("epsilon", "zeros")
@@ -172,9 +172,7 @@ class QModel(Model):
         self, obs: Any, *, action_mask: Any = None, state: Any = None
     ) -> np.ndarray:
         """The chance that `step` samples each action, epsilon-greedily; shaped as `predict_q`."""
-        q = self.predict_q(
-            obs, action_mask=action_mask, **{} if state is None else {"state": state}
-        )
+        q = self.predict_q(obs, action_mask=action_mask, state=state)
         epsilon, chances = float(self.epsilon.numpy()), []
         for own in np.split(q, np.cumsum(self.spaces.mask_counts)[:-1], -1):
             allowed = own > -np.inf
@@ -193,7 +191,10 @@ class QModel(Model):
         `actions` are `[B]` as the environment takes them, or one-hot `[B, n]`. The optimiser and
         loss are those of `compile`; without it, Adam and the squared error.
         """
-        self.spaces.require_discrete("train_on_targets")
+        if not self.spaces.is_discrete:
+            raise UsageError(
+                f"train_on_targets needs a Discrete action space, got {self.spaces.action}."
+            )
         arrays, _ = observation_inputs(self.spaces.observation_layout, states)
         indices = self._action_indices(np.asarray(actions), len(next(iter(arrays.values()))))
         return self._step_towards(arrays, indices, target_q)

@@ -74,7 +74,8 @@ class UpdateCompiler:
         if bfloat16 and not self.use_xla:
             raise UsageError(
                 "precision=bfloat16 needs XLA, which this model trains without: it convolves on a "
-                "CPU, or a layer does not support it. Use dtype_policy=mixed_bfloat16, or float32."
+                "CPU, or a layer does not support it. Set precision=float32. For bfloat16 without "
+                "XLA, add dtype_policy=mixed_bfloat16."
             )
         if bfloat16 and lacks_bfloat16() and not tf.config.get_visible_devices("GPU"):
             _warn_of_slow_bfloat16()

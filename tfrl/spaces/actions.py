@@ -66,7 +66,8 @@ def require_bounds(spaces: Spaces, who: str) -> None:
         if leaf.is_box and not box_scale(leaf).bounded.all():
             raise UsageError(
                 f"{who} squashes actions into their bounds, but {leaf.name} has the bounds "
-                f"{leaf.space.low} to {leaf.space.high}. Give it finite bounds, or use ppo."
+                f"{leaf.space.low} to {leaf.space.high}. Give it finite bounds. Or use ppo, or iql "
+                "for a log."
             )
 
 
