@@ -8,7 +8,7 @@ from tensorboard.compat.proto import event_pb2
 
 import tfrl
 from tests.training.logs import board, column, rows
-from tfrl.runs.metrics import RunLog
+from tfrl.runs.metrics import CsvFile, RunLog
 
 
 def write(folder, steps, resume_step=0, **values):
@@ -97,6 +97,14 @@ def test_a_table_that_a_spreadsheet_has_locked_loses_no_row(tmp_path, monkeypatc
     log.close()
     text = (tmp_path / ("metrics.csv" if is_released else "metrics-rest.csv")).read_text()
     assert text.splitlines() == ["step,updates,episodes,seconds,loss", "1,,,,0.5", "2,,,,1.0"]
+
+
+def test_rows_that_waited_before_a_resume_are_kept(tmp_path):
+    for step in (1, 2):
+        table = CsvFile(tmp_path / "metrics.csv", ["step"])
+        table.add({"step": [step]})
+        table.close()
+    assert (tmp_path / "metrics-rest.csv").read_text().split() == ["step", "1", "2"]
 
 
 def test_tensorboard_gets_every_tenth_episode_past_ten_thousand(tmp_path):

@@ -105,7 +105,7 @@ class CsvFile:
         if self._pending:
             rest = CsvFile(self._path.with_stem(f"{self._path.stem}-rest"), self._columns)
             rest._pending, self._pending = self._pending, []
-            rest.rewrite([])
+            rest.rewrite(rest.rows())
             rest.flush(durable=True)
             logging.getLogger("tfrl").warning("The rows that still waited are in %s.", rest._path)
 
