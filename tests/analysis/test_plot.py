@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -11,6 +12,7 @@ from tfrl.analysis.curves import Curve, thinned
 from tfrl.analysis.plot import draw, plot_runs
 from tfrl.analysis.runs import find_runs, group_seeds
 from tfrl.errors import UsageError
+from tfrl.formats import FORMAT_VERSION
 
 
 def lines(path, **options):
@@ -67,6 +69,37 @@ def test_only_seeds_of_the_same_settings_are_grouped(tmp_path):
         str(tmp_path / "d"): ["d"],
         str(tmp_path / "e"): ["e"],
     }
+
+
+def write_described_run(path, seed, **entries):
+    file = write_small_run(path, seed=seed, format_version=FORMAT_VERSION) / "run.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | entries))
+
+
+@pytest.mark.parametrize(
+    ("entries", "label"),
+    [
+        ({"transforms": ["Curiosity"]}, "transforms=Curiosity"),
+        ({"eval_env": "Hard-v0"}, "eval_env=Hard-v0"),
+        ({"run": {"env_kwargs": {"g": 9, "key": "hunter2"}}}, "env_kwargs={'g': 9}"),
+    ],
+)
+def test_a_label_names_what_sets_runs_apart_and_no_shared_argument(tmp_path, entries, label):
+    shared = {"run": {"env_kwargs": {"key": "hunter2"}}}
+    write_described_run(tmp_path / "a", 0, **shared)
+    write_described_run(tmp_path / "b", 1, **shared | entries)
+    plain, other = group_seeds(find_runs(tmp_path))
+    assert other.label == f"ppo on Toy-v0, {label}" and "hunter2" not in plain.label
+
+
+@pytest.mark.parametrize(
+    ("kind", "unit"),
+    [("demos", "environment steps"), ("log", "updates"), ("text", "training sequences")],
+)
+def test_the_axis_says_what_a_step_of_the_run_is(tmp_path, kind, unit):
+    dataset = {"setting": "data", "reading": {}, "fingerprint": "0"}
+    write_described_run(tmp_path / "a", 0, **{kind: dataset})
+    assert draw(find_runs(tmp_path)).axes[0].get_xlabel() == unit
 
 
 def test_a_run_without_episodes_shows_its_losses_by_update(tmp_path):

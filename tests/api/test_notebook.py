@@ -54,6 +54,8 @@ def test_a_plot_shows_inline_and_holds_the_runs_returns(tmp_path, run_dir):
     training, evaluation = (line.get_xydata() for line in figure.axes[0].lines)
     np.testing.assert_array_equal(training.T, [run.episodes.steps, run.episodes.returns])
     np.testing.assert_array_equal(evaluation, run.trainer.evaluations)
+    by_update = tfrl.plot(run, x="updates", smooth=1).axes[0].lines[0]
+    np.testing.assert_allclose(by_update.get_xdata(), run.episodes.steps / 64)
     shown, _ = DisplayFormatter().format(figure)
     assert "image/png" in shown and (tmp_path / "curve.svg").exists()
 

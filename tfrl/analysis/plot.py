@@ -98,6 +98,7 @@ def draw(
         raise UsageError(f"smooth must be a whole number of points, at least 1, got {smooth!r}.")
     names, axis = _choose_metrics(runs, metrics), _choose_axis(runs, x)
     experiments = group_seeds(runs) if group else separately(runs)
+    units = dict.fromkeys(run.step_unit for run in runs) if axis == "steps" else [AXES[axis]]
     colours = _colours(len(experiments))
     columns = 1 if len(names) == 1 else 2
     rows = math.ceil(len(names) / columns)
@@ -109,7 +110,7 @@ def draw(
         window = smooth or (_EPISODE_WINDOW if is_episodic else 1)
         for experiment, colour in zip(experiments, colours, strict=True):
             _draw_experiment(panel, experiment, metric, axis, window, colour)
-        _label_panel(panel, metric, axis, window, is_episodic)
+        _label_panel(panel, metric, " or ".join(units), window, is_episodic)
     labels = [textwrap.fill(_describe(experiment), 40 + 40 * columns) for experiment in experiments]
     handles = [Line2D([], [], color=colour, linewidth=3) for colour in colours]
     legend = figure.legend(handles, labels, loc="outside lower center", frameon=False, fontsize=9)
@@ -199,9 +200,9 @@ def _draw_seeds(panel: Axes, seeds: list[Curve], style: dict[str, Any]) -> None:
         panel.plot(*curve, markevery=every, **{**style, **lone_point})
 
 
-def _label_panel(panel: Axes, metric: str, axis: str, window: int, is_episodic: bool) -> None:
+def _label_panel(panel: Axes, metric: str, unit: str, window: int, is_episodic: bool) -> None:
     mean = f", mean of {window} {'episodes' if is_episodic else 'rows'}" if window > 1 else ""
-    panel.set_xlabel(AXES[axis])
+    panel.set_xlabel(unit)
     panel.set_ylabel(f"episode {metric}" if is_episodic else metric + mean, parse_math=False)
     panel.set_xlim(left=0)
     if panel.get_xlim()[1] >= 10_000:

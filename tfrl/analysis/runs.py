@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.analysis import AXES
 from tfrl.errors import UsageError
 from tfrl.files import PathLike
 from tfrl.origins import origin_of
 from tfrl.runs.datasets import PLACES
 from tfrl.runs.directory import RunDirectory
+from tfrl.runs.plan import DATASETS
 from tfrl.runs.replacing import REPLACED
 from tfrl.runs.tables import Columns, read_sheet
 
@@ -64,8 +66,18 @@ class StoredRun:
             # By content: a log may be moved, or replaced by another of the same name.
             merged[dataset["setting"]] = f"#{str(dataset['fingerprint'])[:8]}"
         merged["user_code"] = ",".join(self.record.get("user_code", ())) or None
+        merged["transforms"] = ",".join(self.record.get("transforms", ())) or None
+        eval_env = self.record.get("eval_env")
+        merged["eval_env"] = "own" if eval_env == "" else eval_env
         merged["pretrained"] = bool(self.record.get("init_from"))
         return {name: value for name, value in merged.items() if name not in _BOOKKEEPING}
+
+    @property
+    def step_unit(self) -> str:
+        """What the column `step` counts."""
+        if "log" in self.record:
+            return AXES["updates"]
+        return "training sequences" if "text" in self.record else AXES["steps"]
 
     @property
     def last_step(self) -> int:
@@ -85,8 +97,7 @@ class StoredRun:
 
     @property
     def _datasets(self) -> dict[str, Any]:
-        kinds = ("log", "demos", "prefill", "text")
-        return {kind: self.record[kind] for kind in kinds if kind in self.record}
+        return {kind: self.record[kind] for kind in DATASETS if kind in self.record}
 
     def _read(self, name: str, *columns: str) -> Columns:
         table = read_sheet(self.path / name).numbers
@@ -99,6 +110,7 @@ class RunInMemory(StoredRun):
     """What `tfrl.train` returned without a directory. It has kept no rows of metrics."""
 
     def __init__(self, run: Any) -> None:
+        self.agent = run.agent
         self.record, rows = origin_of(run.agent), run.episodes.rows()
         self.path = Path(f"{self.title}, seed {self.record['seed']}")
         self.episodes = _columns(rows)
@@ -107,7 +119,8 @@ class RunInMemory(StoredRun):
         self.evaluations = {"step": steps, "seconds": seconds} | _columns(
             run.trainer.evaluation_means
         )
-        self.metrics = {}
+        # Batches have one size, so this one row converts any step into updates.
+        self.metrics = _columns([{"step": run.agent.steps, "updates": run.agent.updates}])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,7 +163,7 @@ def group_seeds(runs: Sequence[StoredRun]) -> list[Experiment]:
         first = group[0]
         rivals = [run.settings for run in runs if run.title == first.title]
         differences = [
-            f"{name}={value}"
+            f"{name}={_differing(value, rivals) if name == 'env_kwargs' else value}"
             for name, value in first.settings.items()
             if any(rival.get(name) != value for rival in rivals)
         ]
@@ -161,6 +174,12 @@ def group_seeds(runs: Sequence[StoredRun]) -> list[Experiment]:
 def separately(runs: Sequence[StoredRun]) -> list[Experiment]:
     """One experiment for each run, labelled by its path."""
     return [Experiment(str(run.path), [run]) for run in runs]
+
+
+def _differing(env_kwargs: dict[str, Any], rivals: list[dict[str, Any]]) -> dict[str, Any]:
+    """Without the arguments that all `rivals` share: a picture must not show a password."""
+    others = [rival.get("env_kwargs", {}).items() for rival in rivals]
+    return dict(pair for pair in env_kwargs.items() if any(pair not in own for own in others))
 
 
 def _columns(rows: Sequence[dict[str, float]]) -> Columns:
