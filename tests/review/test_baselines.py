@@ -8,7 +8,8 @@ import pytest
 
 import tfrl
 from tests.cli.commands import assert_short_error, call
-from tests.review.conftest import COST, shop_log
+from tests.multiagent.toy_games import Nim, Secret
+from tests.review.conftest import COST, TINY, shop_log
 from tests.review.toys import RAMP, follow, stay
 from tfrl.cli import compare, evaluate, ope, plot, record
 from tfrl.training.rollouts import environment_seed
@@ -102,3 +103,36 @@ def test_commands_take_a_function_or_an_export(control_run, log_run, tmp_path, c
 
     film = ["--env=CartPole-v1", "--max_steps=3", "--width=64", f"--out={tmp_path / 'a.gif'}"]
     assert "Return 3.00 in 3 steps" in call(record, capfd, f"{__name__}:balance", *film)[1]
+
+
+class Wages(Secret):
+    """One step. `blind` earns its action, and `seer` 100 times the action of `blind`."""
+
+    def step(self, actions):
+        views, _, *ends = super().step(actions)
+        wage = float(actions["blind"][0])
+        return views, {"blind": wage, "seer": 100 * wage}, *ends
+
+
+@pytest.mark.parametrize("opponent", [None, "random"])
+def test_in_a_game_a_baseline_takes_the_place_of_the_policies_that_learned(opponent, tmp_path):
+    settings = {"policies": "separate", "frozen": "blind", "opponent": opponent, "num_envs": 1}
+    settings |= {"run_eagerly": True, "eval_episodes": 2, "run_dir": tmp_path, **TINY}
+    team = tfrl.train("a2c", Wages, steps=5, **settings).agent
+    # The action of `seer` changes nothing, so whoever plays it earns the same.
+    own, other = tfrl.compare(tmp_path, baseline=team.agents["seer"].model, env=Wages).rows
+    assert own.iqm == other.iqm >= 1000
+    options = {"noise": (), "bias": (), "delay": (), "opponent": opponent, "episodes": 1}
+    (trial,) = tfrl.robustness(team, Wages, baseline=lambda _: 10, **options).trials
+    assert trial.policy.returns.value == trial.baseline.returns.value >= 1000
+
+
+def test_in_a_game_too_a_function_sees_one_episode_after_another():
+    stones = []
+
+    def take_one(observation):
+        stones.append(int(observation["observation"]))
+        return 1
+
+    tfrl.evaluate(take_one, Nim, episodes=np.int64(2))
+    assert stones == [4, 3, 2, 1] * 2

@@ -1,24 +1,20 @@
 """Loads and scores trained policies."""
 
 import contextlib
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfrl.agents.base import Agent
-from tfrl.api.games import evaluate_in_game
 from tfrl.configs.run import MAX_EPISODE_STEPS
-from tfrl.envs.factory import is_game
-from tfrl.envs.make import evaluation_envs
-from tfrl.errors import GameGivenError, UsageError, import_extra
+from tfrl.errors import UsageError, import_extra
 from tfrl.files import PathLike
-from tfrl.multiagent.team import Team
-from tfrl.review.arena import open_player
+from tfrl.multiagent.evaluation import GameEvaluator
+from tfrl.multiagent.games import Games
+from tfrl.review.arena import Arena, open_player
 from tfrl.runs.build import load_learner
 from tfrl.runs.directory import RunDirectory
 from tfrl.runs.plan import Plan
 from tfrl.training.evaluation import EvaluationResult, Evaluator
-from tfrl.training.players import may_hide_memory, spaces_known_to
 
 
 def load(
@@ -95,41 +91,35 @@ def evaluate(
         >>> result.returns.shape
         (3,)
     """
-    if not isinstance(episodes, int) or episodes < 1 or seed < 0:
-        raise UsageError(
-            f"episodes must be at least 1 and seed at least 0, got {episodes!r} and {seed!r}."
-        )
-    agent = open_player(agent)
     options = {"env_backend": env_backend, "env_kwargs": env_kwargs, "wrappers": wrappers}
-    play = {
-        "episodes": episodes,
-        "seed": seed,
-        "deterministic": deterministic,
-        "max_steps": max_steps,
-    }
-    if not (isinstance(agent, Team) or opponent is not None or is_game(env, env_backend)):
-        # Only calling the user's function shows whether it makes a game.
-        with contextlib.suppress(GameGivenError):
-            return _evaluate_alone(agent, env, log, options, play | {"cost_limits": cost_limits})
-    if log is not None:
-        raise UsageError("A log holds one agent's episodes, and this is a game. Leave out log.")
-    if cost_limits:
-        raise UsageError("cost_limits is for one agent's episodes, and this is a game.")
-    return evaluate_in_game(agent, env, opponent, options, play)
+    return evaluate_in_arena(
+        open_player(agent),
+        Arena(env, options, opponent, cost_limits or {}),
+        log=log,
+        cost_limits=cost_limits,
+        episodes=episodes,
+        seed=seed,
+        deterministic=deterministic,
+        max_steps=max_steps,
+    )
 
 
-def _evaluate_alone(
-    agent: Any, env: Any, log: PathLike | None, options: dict[str, Any], play: dict[str, Any]
+def evaluate_in_arena(
+    who: Any, arena: Arena, *, log: PathLike | None = None, cost_limits: Any = None, **play: Any
 ) -> EvaluationResult:
-    evaluator: Any = Evaluator
-    if log is not None:
+    """`play` holds `episodes`, `seed`, `deterministic` and `max_steps`, as for `evaluate`."""
+    with contextlib.ExitStack() as cleanup:
+        envs = arena.make_envs(who, play["episodes"], play["seed"], cleanup)
+        if isinstance(envs, Games):
+            if log is not None:
+                raise UsageError(
+                    "A log holds one agent's episodes, and this is a game. Leave out log."
+                )
+            opponent = open_player(arena.opponent, "opponent")
+            return GameEvaluator(who, envs, opponent=opponent, **play)()
+        if log is None:
+            return Evaluator(who, envs, cost_limits=cost_limits, **play)()
         import_extra("pyarrow", "logs")
         from tfrl.training.episode_log import LoggingEvaluator
 
-        evaluator = functools.partial(LoggingEvaluator, path=log)
-    with contextlib.ExitStack() as cleanup:
-        # A function sees one episode after another, as it would in the user's own loop.
-        count, spaces = 1 if may_hide_memory(agent) else play["episodes"], spaces_known_to(agent)
-        encode = spaces and spaces.encode
-        envs = evaluation_envs(cleanup, env, count, play["seed"], encode=encode, **options)
-        return evaluator(agent, envs, **play)()  # type: ignore[no-any-return]
+        return LoggingEvaluator(who, envs, path=log, cost_limits=cost_limits, **play)()

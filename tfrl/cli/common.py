@@ -132,10 +132,5 @@ def environment(values: flags.FlagValues, run_dir: str) -> tuple[str, dict[str, 
         return values["env"].value, options
     with without_tensorflow_noise():
         plan = Plan.from_description(RunDirectory(run_dir).description(), values.algo)
-    if values["env"].value is None and plan.env_name is None:
-        raise UsageError(
-            "The run learned from a log, without an environment. Name one with --env=ID, or "
-            "estimate its return with tfrl ope."
-        )
     plan = plan.with_env(values["env"].value, given_settings(values, EnvConfig))
     return plan.env, plan.env_options()

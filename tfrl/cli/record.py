@@ -53,14 +53,14 @@ def _play(run_dir: str, env: Any, add_frame: Any) -> Any:
     filmed = None if is_game(env) else TimeLimit(Filming(env, add_frame), FLAGS.max_steps)
     is_run, play = common.is_run(run_dir), common.episode_options(FLAGS)
     agent = common.load_players(FLAGS, run_dir) if is_run else common.load_other(run_dir)
-    from tfrl.api.games import evaluate_in_game
-    from tfrl.api.policies import evaluate
+    from tfrl.api.policies import evaluate_in_arena
+    from tfrl.review.arena import Arena
 
     opponent = common.opponent(FLAGS, agent)
     if filmed is not None:
-        return evaluate(agent, filmed, opponent=opponent, **play)
+        return evaluate_in_arena(agent, Arena(filmed, {}, opponent), **play)
     options = {"around": lambda adapter: Filming(adapter, add_frame)}
-    return evaluate_in_game(agent, env, opponent, options, play)
+    return evaluate_in_arena(agent, Arena(env, options, opponent), **play)
 
 
 def _make_drawing_env(run_dir: str) -> Any:

@@ -1,6 +1,6 @@
 """From what the user hands in to the player of each agent, and to the sides of a game."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,17 +58,19 @@ def most_moves(games: Games, seats: Collection[int]) -> int:
 def sides_of(who: Any, cast: Cast) -> np.ndarray:
     """`[sides, agents]`: the agents that `who` plays in one game against an opponent.
 
-    A team with frozen policies has its learners as its one side. Of several policies, each is a
-    side. A single policy takes each agent that it can play in turn.
+    One policy out of a team plays all of its agents at once. Any other single player takes each
+    agent that it can play in turn.
     """
-    groups = [[seat] for seat, player in enumerate(cast) if player]
-    if _plays(who) and not all(cast):
-        groups = [[seat for (seat,) in groups]]
-    elif isinstance(who, Team) and len(who.lineup.policies) > 1:
-        groups = [who.lineup.policies[name] for name in who.learners]
-        if len(groups) < len(who.lineup.policies):
-            groups = [[seat for group in groups for seat in group]]
-    return np.array([np.isin(range(len(cast)), group) for group in groups])
+    if isinstance(who, Team):
+        return seat_masks(who.lineup.sides(who.learners), len(cast))
+    seats = [seat for seat, player in enumerate(cast) if player]
+    is_one_side = _plays(who) and not all(cast)
+    return seat_masks([seats] if is_one_side else [[seat] for seat in seats], len(cast))
+
+
+def seat_masks(groups: Sequence[Sequence[int]], count: int) -> np.ndarray:
+    """`[groups, count]`: true for the agents in each group."""
+    return np.array([np.isin(range(count), group) for group in groups])
 
 
 def require_players(games: Games, cast: Cast, needed: Any, who: str, remedy: str) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrl.errors import UsageError
 from tfrl.multiagent.casts import cast_of, most_moves, require_players, sides_of
-from tfrl.multiagent.evaluation import learning_seats, mean_return, policy_returns
+from tfrl.multiagent.evaluation import mean_return, policy_returns
 from tfrl.multiagent.games import Ended, Games
 from tfrl.multiagent.pool import Pool
 from tfrl.multiagent.seating import Seating
@@ -47,7 +47,8 @@ class GameCollector(Collector):
         if pool or not self._plays.all():
             away = [*cast_of(pool.sparring if pool else opponent, games, sample=True)]
             require_players(games, away, ~self._plays, "The opponent", "Give one with its spaces.")
-        self._sides, self._learns = sides_of(team, home), learning_seats(team)
+        self._sides = sides_of(team, home)
+        self._learns = self._sides.any(0)
         if pool and len(self._sides) < 2:
             raise UsageError("self_play needs a game of at least two agents.")
         self._seating = Seating(games, home, away)

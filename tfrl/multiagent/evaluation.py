@@ -64,10 +64,10 @@ class GameEvaluator:
     ) -> None:
         self._games, self.envs = games, games.envs
         self._episodes, self._seed, self._max_steps = episodes, seed, max_steps
-        home = self._home_cast(who, not deterministic)
+        home, sides = self._home_players(who, not deterministic)
         everyone = np.ones((1, len(home)), bool)
         self._has_opponent = opponent is not None
-        self._sides = sides_of(who, home) if self._has_opponent else everyone
+        self._sides = sides if self._has_opponent else everyone
         if self._has_opponent and self._sides.all():
             raise UsageError("An opponent needs a game of at least two agents.")
         away = cast_of(opponent, games, sample=True) if self._has_opponent else []
@@ -75,9 +75,8 @@ class GameEvaluator:
         remedy = "Give one that has its spaces."
         require_players(games, away, ~self._sides.all(0), "The opponent", remedy)
         self._seating = Seating(games, home, away)
-        is_team = isinstance(who, Team)
-        self._policies = who.lineup.policies if is_team else {}
-        self._scored = learning_seats(who) if is_team else everyone[0]
+        self._policies = who.lineup.policies if isinstance(who, Team) else {}
+        self._scored = sides.any(0)  # A frozen policy plays, but its return does not count.
 
     def __call__(self) -> GameResult:
         rng, width = np.random.default_rng(self._seed), self._games.count
@@ -92,8 +91,10 @@ class GameEvaluator:
                 infos.add(first + ended.game, info | self._outcome(ended, is_home))
         return GameResult(np.array(returns), np.array(lengths), info=infos.arrays(self._episodes))
 
-    def _home_cast(self, who: Any, sample: bool) -> Cast:
-        return cast_of(who, self._games, sample=sample, role="The policy")
+    def _home_players(self, who: Any, sample: bool) -> tuple[Cast, np.ndarray]:
+        """The player of each agent when `who` plays it, and the `[sides, agents]` of `who`."""
+        cast = cast_of(who, self._games, sample=sample, role="The policy")
+        return cast, sides_of(who, cast)
 
     def _step(self, active: np.ndarray) -> list[Ended]:
         list(self._seating.choose(active))
@@ -129,12 +130,6 @@ class GameEvaluator:
         return dict(
             zip(OUTCOMES, map(float, (ours > best, ours == best, ours < best)), strict=True)
         )
-
-
-def learning_seats(team: Team) -> np.ndarray:
-    """Marks the agents whose policies learn."""
-    seats = [seat for name in team.learners for seat in team.lineup.policies[name]]
-    return np.isin(range(len(team.lineup.roster.agents)), seats)
 
 
 def mean_return(ended: Ended, seats: Any) -> float | None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
 import gymnasium
@@ -107,6 +107,18 @@ class Lineup:
 
     def spaces(self, policy: str) -> Spaces:
         return self.roster.spaces(self.policies[policy][0])
+
+    def sides(self, learning: Collection[str]) -> list[list[int]]:
+        """The groups of agents that the `learning` policies play, one group in each game.
+
+        A single policy takes each agent in turn. Of several policies, each is a side; but if any
+        are frozen, all that learn are one side.
+        """
+        if len(self.policies) == 1:
+            return [[seat] for seat in range(len(self.roster.agents))]
+        groups = [seats for name, seats in self.policies.items() if name in learning]
+        has_frozen = len(groups) < len(self.policies)
+        return [[seat for group in groups for seat in group]] if has_frozen else groups
 
     def to_dict(self) -> dict[str, Any]:
         return self.roster.to_dict() | {"policies": list(map(list, self.policies.items()))}

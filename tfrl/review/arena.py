@@ -1,21 +1,29 @@
 """Who plays, and where: a player from its name, and an environment from a run."""
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
 
 from tfrl.configs.limits import cost_limits_of, read_cost_limits
 from tfrl.configs.run import MAX_EPISODE_STEPS, EnvConfig
 from tfrl.configs.team import CUSTOM
-from tfrl.errors import UsageError, suggest
+from tfrl.envs.factory import is_game
+from tfrl.envs.make import MAX_EVALUATION_ENVS, evaluation_envs
+from tfrl.envs.state.parts import Game
+from tfrl.envs.vector import Envs
+from tfrl.errors import GameGivenError, UsageError, suggest
+from tfrl.multiagent.games import Games
 from tfrl.multiagent.team import Team
 from tfrl.runs.build import load_player
 from tfrl.runs.directory import RunDirectory
 from tfrl.runs.plan import Plan
 from tfrl.serving.policy import Policy
-from tfrl.training.players import spaces_known_to
+from tfrl.training.players import may_hide_memory, spaces_known_to
 
 PLAYERS = "a run, an export, module:function or random"
 
@@ -27,6 +35,9 @@ class Arena:
     Attributes:
         options: `env_backend`, `env_kwargs` and `wrappers`, as `make_env` takes them.
         encode: For a player without spaces of its own, such as a function.
+        sides: For a baseline in a game: the policy's sides, each a list of agents' indices. The
+            baseline plays these, and is scored on them.
+        team: That policy, or its run's folder. Without an opponent, it plays the other agents.
     """
 
     env: Any
@@ -35,6 +46,8 @@ class Arena:
     cost_limits: Mapping[str, float] = dataclasses.field(default_factory=dict)
     encode: Any = None
     max_steps: int = MAX_EPISODE_STEPS
+    sides: Sequence[Sequence[int]] | None = None
+    team: Any = None
 
     @classmethod
     def of_run(
@@ -43,11 +56,6 @@ class Arena:
         """Where the run of `record` was evaluated. The arguments win over what it stored."""
         # Any algorithm's plan has the environment, and the run's own may not be importable.
         plan = Plan.from_description({**record, "algorithm": "ppo", "settings": {}})
-        if env is None and plan.env_name is None:
-            raise UsageError(
-                "The run learned from a log, without an environment. Name one with --env=ID, or "
-                "estimate a return with tfrl ope."
-            )
         if env is None and record["eval_env"] is not None:
             run = plan.run.replace(env_backend="sync", env_kwargs={}, wrappers=())
             plan = plan.replace(env=plan.eval_env, env_name=record["eval_env"], run=run)
@@ -77,6 +85,36 @@ class Arena:
     def with_arguments(self, env_kwargs: Mapping[str, Any]) -> Self:
         merged = {**(self.options.get("env_kwargs") or {}), **env_kwargs}
         return dataclasses.replace(self, options={**self.options, "env_kwargs": merged})
+
+    def make_envs(
+        self,
+        who: Any,
+        episodes: int,
+        seed: int,
+        cleanup: contextlib.ExitStack,
+        *,
+        side_by_side: bool = False,
+    ) -> Envs | Games:
+        """The environments or games in which `who` plays `episodes`. `cleanup` closes them.
+
+        A plain function may keep state between calls, so it gets a single one and sees one episode
+        after another, unless it may play `side_by_side`.
+        """
+        if not isinstance(episodes, int | np.integer) or episodes < 1 or seed < 0:
+            raise UsageError(
+                f"episodes must be at least 1 and seed at least 0, got {episodes!r} and {seed!r}."
+            )
+        options = {**self.options, "encode": encode_of(who, self.encode)}
+        count = 1 if may_hide_memory(who) and not side_by_side else int(episodes)
+        backend = options.get("env_backend", "sync")
+        if not (isinstance(who, Team) or self.opponent is not None or is_game(self.env, backend)):
+            # Only calling the user's function shows whether it makes a game.
+            with contextlib.suppress(GameGivenError):
+                return evaluation_envs(cleanup, self.env, count, seed, **options)
+        if self.cost_limits:
+            raise UsageError("cost_limits is for one agent's episodes, and this is a game.")
+        count = 1 if isinstance(self.env, Game) else min(count, MAX_EVALUATION_ENVS)
+        return cleanup.enter_context(Games(self.env, count, seed, **options))
 
 
 def encode_of(who: Any, otherwise: Any = None) -> Any:

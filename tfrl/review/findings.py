@@ -130,7 +130,9 @@ def _play(
     findings.opponent_name = None if arena.opponent is None else player_name(arena.opponent)
     with contextlib.ExitStack() as cleanup:
         own = Stage(agent, arena, episodes, seed, cleanup)
-        other = Stage(baseline, arena, episodes, seed, cleanup, role="The baseline")
+        other = Stage(
+            baseline, own.arena_for_baseline(), episodes, seed, cleanup, role="The baseline"
+        )
         faults = {"noise": noise, "bias": bias, "delay": delay}
         asked: Any = {"vary": vary, "faults": faults, "names": names, "seed": seed}
         test = StressTest(

@@ -8,22 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.envs.factory import is_game
-from tfrl.envs.make import MAX_EVALUATION_ENVS, evaluation_envs
-from tfrl.envs.state.parts import Game
-from tfrl.errors import GameGivenError, UsageError
-from tfrl.multiagent.casts import cast_of
+from tfrl.errors import UsageError
+from tfrl.multiagent.casts import cast_of, require_players, seat_masks, sides_of
 from tfrl.multiagent.evaluation import GameEvaluator
 from tfrl.multiagent.games import Ended, Games
 from tfrl.multiagent.seating import Cast, Moves
 from tfrl.multiagent.team import Team
-from tfrl.review.arena import Arena, encode_of, open_player
+from tfrl.review.arena import Arena, open_player
 from tfrl.review.inputs import Names, describe
 from tfrl.review.probe import BATCH, Probe
 from tfrl.review.sensors import Fault, Sensors, sensors_among
 from tfrl.review.tape import Tape
 from tfrl.training.evaluation import EvaluationResult, Evaluator
-from tfrl.training.players import Player, may_hide_memory, player_of
+from tfrl.training.players import Player, player_of
 
 SAMPLE_SIZE = 2000
 # What a stage calls a player that is not one of a team's policies.
@@ -48,10 +45,11 @@ class Turn(NamedTuple):
 class Stage:
     """`who` in an arena. Episode i is reset with `seed + i`, and `cleanup` closes what is opened.
 
-    A plain function plays one episode after another, unless it is known to do `side_by_side`.
+    `side_by_side` lets a plain function play several episodes at once.
 
     Attributes:
         seats: By the name of each policy that learned, in a team; otherwise there is one.
+        sides: In a game, the groups of agents that `who` plays, as in `Lineup.sides`.
         turns: In a game of turns and of single choices, each recorded episode's moves.
         watch: Is told at each step what share of the episodes has ended.
     """
@@ -68,35 +66,26 @@ class Stage:
         longest_delay: int = 0,
         side_by_side: bool = False,
     ) -> None:
-        if not isinstance(episodes, int | np.integer) or episodes < 1 or seed < 0:
-            raise UsageError(
-                f"episodes must be at least 1 and seed at least 0, got {episodes!r} and {seed!r}."
-            )
         self.who, self.role, self.seed, self.side_by_side = who, role, seed, side_by_side
-        self._delay = longest_delay
+        self.arena, self._delay = arena, longest_delay
         self.seats: dict[str, Seat] = {}
+        self.sides: list[list[int]] | None = None
         self.turns: dict[int, list[Turn]] = collections.defaultdict(list)
         self.is_recording = False
         self.watch: Callable[[float], None] = lambda share: None
-        options = {**arena.options, "encode": encode_of(who, arena.encode)}
+        envs = arena.make_envs(who, episodes, seed, cleanup, side_by_side=side_by_side)
         play: Any = {"episodes": episodes, "seed": seed, "max_steps": arena.max_steps}
-        count = 1 if may_hide_memory(who) and not side_by_side else episodes
-        backend = options.get("env_backend", "sync")
         self._evaluator: Callable[[], EvaluationResult]
-        if not (isinstance(who, Team) or arena.opponent is not None or is_game(arena.env, backend)):
-            # Only calling the user's function shows whether it makes a game.
-            with contextlib.suppress(GameGivenError):
-                envs = evaluation_envs(cleanup, arena.env, count, seed, **options)
-                player = player_of(who, envs.spaces, envs.num_envs, role=role)
-                seat = self.seat(ONLY, who, player)
-                self._evaluator = _Alone(self, seat, envs, cost_limits=arena.cost_limits, **play)
-                return
-        if arena.cost_limits:
-            raise UsageError("cost_limits is for one agent's episodes, and this is a game.")
-        count = 1 if isinstance(arena.env, Game) else min(count, MAX_EVALUATION_ENVS)
-        games = cleanup.enter_context(Games(arena.env, count, seed, **options))
-        opponent = open_player(arena.opponent, "opponent")
-        self._evaluator = _InGame(self, games, opponent=opponent, **play)
+        if isinstance(envs, Games):
+            opponent = open_player(arena.opponent, "opponent")
+            self._evaluator = _InGame(self, envs, opponent=opponent, **play)
+        else:
+            seat = self.seat(ONLY, who, player_of(who, envs.spaces, envs.num_envs, role=role))
+            self._evaluator = _Alone(self, seat, envs, cost_limits=arena.cost_limits, **play)
+
+    def arena_for_baseline(self) -> Arena:
+        """The same arena. In a game, its player takes the place of `who`, on the same sides."""
+        return dataclasses.replace(self.arena, sides=self.sides, team=self.who)
 
     def seat(self, name: str, who: Any, player: Player) -> Seat:
         tape = Tape(player, SAMPLE_SIZE, self.seed)
@@ -157,21 +146,33 @@ class _InGame(GameEvaluator):
         self._stage = stage
         super().__init__(stage.who, games, **options)
 
-    def _home_cast(self, who: Any, sample: bool) -> Cast:
-        cast = list(cast_of(who, self._games, sample=sample, role=self._stage.role))
+    def _home_players(self, who: Any, sample: bool) -> tuple[Cast, np.ndarray]:
+        stage, games, arena = self._stage, self._games, self._stage.arena
+        cast = list(cast_of(who, games, sample=sample, role=stage.role))
+        sides = sides_of(who, cast) if arena.sides is None else seat_masks(arena.sides, len(cast))
+        stage.sides, is_own = [np.flatnonzero(side).tolist() for side in sides], sides.any(0)
+        require_players(games, cast, is_own, stage.role, "Give one that plays the policy's agents.")
+        if arena.team is not None and arena.opponent is None and not is_own.all():
+            frozen = cast_of(open_player(arena.team), games, sample=sample, role="The policy")
+            cast = [cast[i] if is_own[i] else frozen[i] for i in range(len(cast))]
+        own = np.flatnonzero(is_own).tolist()
         groups = {
-            ONLY + f" {index + 1}" * bool(index): (who, [i for i, x in enumerate(cast) if x is one])
-            for index, one in enumerate(dict.fromkeys(filter(None, cast)))
+            ONLY + f" {index + 1}" * bool(index): (who, [i for i in own if cast[i] is one])
+            for index, one in enumerate(dict.fromkeys(cast[i] for i in own))
         }
         if isinstance(who, Team):
-            groups = {name: (one, who.lineup.policies[name]) for name, one in who.learners.items()}
+            groups = {
+                name: (one, places)
+                for name, one in who.agents.items()
+                if (places := [i for i in who.lineup.policies[name] if is_own[i]])
+            }
         self._tapes = {}
         for name, (one, places) in groups.items():
-            seat = self._stage.seat(name, one, cast[places[0]])  # type: ignore[arg-type]
+            seat = stage.seat(name, one, cast[places[0]])  # type: ignore[arg-type]
             self._tapes[seat.sensors] = seat.tape, np.isin(range(len(cast)), places)
             for place in places:
                 cast[place] = seat.sensors
-        return cast
+        return cast, sides
 
     def _play(self, first: int, count: int) -> list[Ended]:
         self._first, self._count, self._time = first, count, 0

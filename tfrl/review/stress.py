@@ -26,6 +26,7 @@ CONFIDENCE = 0.95
 EPISODES = 40
 # Noise and bias in deviations of each sensor; delay in steps.
 _DEFAULTS: dict[str, Sequence[float]] = {"noise": (0.1, 0.3), "bias": (-0.3, 0.3), "delay": (1, 3)}
+_ROLES = ("The policy", "The baseline")
 _MAX_BIASED = 6
 _MAX_DELAY = 1000
 
@@ -150,8 +151,8 @@ class StressTest:
         self._delay = int(
             max((x for own in self._faults["delay"].values() for x in own), default=0)
         )
-        players = {"The policy": who} | ({} if baseline is None else {"The baseline": baseline})
-        self._stages = [self._open(x, role, arena, cleanup, False) for role, x in players.items()]
+        self._players = [who] if baseline is None else [who, baseline]
+        self._stages = self._open_all(arena, cleanup, [False] * len(self._players))
         # By default name, since a baseline may read fewer inputs than the policy.
         self._renaming = {
             old.name: new.name
@@ -184,17 +185,25 @@ class StressTest:
                 f"Trial {index + 1} of {len(conditions)}, {condition_label(kind, subject, amount)}"
             )
             with contextlib.ExitStack() as cleanup:
-                results = []
-                for stage in stages:
-                    if sizes is None:
-                        arena = self._arena.with_arguments({subject: amount})
-                        stage = self._open(
-                            stage.who, stage.role, arena, cleanup, stage.side_by_side
-                        )
+                results, playing = [], stages
+                if sizes is None:
+                    arena = self._arena.with_arguments({subject: amount})
+                    playing = self._open_all(arena, cleanup, [x.side_by_side for x in stages])
+                for stage in playing:
                     stage.watch = functools.partial(show, label)
                     results.append(stage.play(sizes and _faults(kind, sizes, self._sensors(stage))))
             trials.append(_trial(kind, subject, amount, results))
         return Robustness(trials, dict(self._arena.cost_limits), self._episodes)
+
+    def _open_all(
+        self, arena: Arena, cleanup: contextlib.ExitStack, side_by_side: Sequence[bool]
+    ) -> list[Stage]:
+        """The policy's stage, and then any baseline's."""
+        stages: list[Stage] = []
+        for who, role, is_wide in zip(self._players, _ROLES, side_by_side, strict=False):
+            stages.append(self._open(who, role, arena, cleanup, is_wide))
+            arena = stages[0].arena_for_baseline()
+        return stages
 
     def _open(
         self, who: Any, role: str, arena: Arena, cleanup: contextlib.ExitStack, side_by_side: bool
@@ -206,7 +215,7 @@ class StressTest:
         """Episodes are many times faster side by side. A function may, if it scores the same."""
         if not may_hide_memory(stage.who) or is_built(self._arena.env):
             return stage
-        wide = self._open(stage.who, stage.role, self._arena, self._cleanup, True)
+        wide = self._open(stage.who, stage.role, stage.arena, self._cleanup, True)
         again = wide.play()
         pairs = (
             (again.returns, result.returns),

@@ -127,6 +127,11 @@ class Plan:
 
     def with_env(self, env: Any, given: Mapping[str, Any]) -> Self:
         """A stored run's plan with `env`, if one is handed in, and the `given` run settings."""
+        if env is None and self.env_name is None:
+            raise UsageError(
+                "The run learned from a log, without an environment. Name one with --env=ID, or "
+                "estimate its return with tfrl ope."
+            )
         if env is None and self.env is None:
             own = f"the environment {self.env_name}" if self.env_name else "your own environment"
             raise UsageError(
