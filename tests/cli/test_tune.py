@@ -40,6 +40,14 @@ def test_a_study_resumes_and_train_takes_its_result(capfd):
     assert (stored["steps"], stored["run"]["env_kwargs"]) == (5, {"max_episode_steps": 2})
 
 
+@pytest.mark.parametrize("opponent", ["random", "tests.multiagent.toy_games:perfect_nim"])
+def test_the_best_flags_name_the_opponent_as_it_was_given(opponent, capfd):
+    flags = [*TINY, "--env=tests.multiagent.toy_games:Nim", f"--opponent={opponent}"]
+    assert call(tune, capfd, *flags, "--trials=1", "--study_dir=a")[0] == 0
+    assert f"--opponent={opponent}" in Path("a/best.flags").read_text().splitlines()
+    assert call(tune, capfd, *flags, "--study_dir=a", "--resume")[0] == 0
+
+
 def test_a_long_study_is_shared_among_processes_of_bounded_life(capfd, monkeypatch):
     finished = []
 

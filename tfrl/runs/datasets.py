@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tfrl.configs.base import Config
+from tfrl.configs.team import CUSTOM
 from tfrl.errors import UsageError
 
 _FOR_READING = ("columns", "time_limit", "encoding", "action_scale", "missing_reward")
@@ -98,6 +99,8 @@ def storable(name: str, value: Any) -> Any:
     if name == "columns" and isinstance(value, Mapping):
         names = {role: [v] if isinstance(v, str) else v for role, v in value.items()}
         return ",".join(f"{role}={','.join(columns)}" for role, columns in names.items())
+    if name == "opponent" and value in ("random", CUSTOM):
+        return value
     if name in (*PLACES, "init_from", "opponent") and _is_file_name(value):
         return str(Path(value).expanduser().absolute())
     return value

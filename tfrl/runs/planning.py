@@ -10,7 +10,7 @@ import gymnasium
 from tfrl.configs.preset import preset_for
 from tfrl.configs.registry import Algorithm, find_algorithm
 from tfrl.configs.run import EnvConfig, RunConfig
-from tfrl.configs.team import CUSTOM, TeamConfig, game_defaults
+from tfrl.configs.team import TeamConfig, game_defaults
 from tfrl.envs.factory import env_factory, is_game
 from tfrl.errors import UsageError, suggest
 from tfrl.runs.datasets import storable
@@ -205,11 +205,11 @@ def _game_settings(
             f"A run from a {experience.kind} has one policy, and cannot play a PettingZoo game."
         )
     found = {"policies": team.policies or parent.get("policies") or "auto"}
-    if team.opponent not in (None, "random", CUSTOM):
+    if team.opponent is not None:
         found["opponent"] = storable("opponent", team.opponent)
     if team.self_play:
         found["pool_every"] = team.pool_every or -(-steps // EVALUATIONS_PER_RUN)
-        found["opponent"] = found.get("opponent") or team.opponent or "random"
+        found["opponent"] = found.get("opponent") or "random"
         found["eval_episodes"] = values.get("eval_episodes", 100)
         if values.get("eval_every") != 0:
             found["best_by"] = values.get("best_by", "rating")
@@ -254,7 +254,8 @@ def _refuse_changes(
         if not is_same and not name.endswith(_STEP_SIZES) and not may_move:
             raise UsageError(
                 f"The run has {name}={stored[name]!r}, and resuming cannot change that to "
-                f"{value!r}. Start a new run from its weights with init_from."
+                f"{value!r}. Start a new run. If the network stays the same, init_from gives it "
+                "this run's weights."
             )
 
 

@@ -15,7 +15,7 @@ from tfrl.errors import UsageError
 from tfrl.files import write_text
 from tfrl.runs.json_values import from_json, has_absent
 from tfrl.runs.plan import Plan
-from tfrl.runs.request import split_settings
+from tfrl.runs.request import GAME_CODE, split_settings
 from tfrl.sweeps.study import Study
 
 BEST_FLAGS = "best.flags"
@@ -48,6 +48,8 @@ def run_trials(
 
     def write_best(best: Any) -> None:
         _, given = split_settings(from_json(options), ["seed"])
+        # The record holds only the word "custom" for these, and a flag needs their module:name.
+        given |= {name: plan.code[name] for name in GAME_CODE if type(plan.code.get(name)) is str}
         typeable = {name: value for name, value in given.items() if not has_absent(value)}
         flags = as_flags(typeable | best.user_attrs["changes"])
         heading = f"# Trial {best.number} scored {best.value:.6g}."

@@ -54,7 +54,7 @@ class StudyResult:
     Attributes:
         best_settings: The settings that were given, with the best trial's changes. Pass them to
             `train` or `train_seeds`, beside the algorithm, the environment, the length and any
-            `model` or `torso`.
+            `model`, `torso` or `transforms`.
         best: That trial. Its score is the mean of its last three evaluations, by `best_by`.
             With `cost_limits` it is the best within them, or else the closest.
         trials: All that have ended, of the `wanted` number.
@@ -174,6 +174,8 @@ class Tuning:
     def _refuse_changes(self, search: Mapping[str, Any], written: Any) -> None:
         record = self._folder.record
         stored = {"seed": 0, **record["search"], **record["options"], "space": record["space"]}
+        # tfrl 0.2 stored "random" among the options as if it were a path. The plan has it right.
+        stored["opponent"] = record["plan"]["run"].get("opponent")
         given = options_of(self._folder.request) | settings_to_json(search)
         given |= {} if written is None else {"space": settings_to_json(written)}
         for name, value in given.items():
