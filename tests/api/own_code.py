@@ -1,7 +1,9 @@
-"""A user's module: an environment, a wrapper and a torso."""
+"""A user's module: an environment, a wrapper, a torso and a transform."""
 
 import gymnasium
 import keras
+
+import tfrl
 
 gymnasium.register("OwnCounter-v0", "tests.envs.toys:Counter")
 
@@ -12,3 +14,8 @@ def doubled(env):
 
 def torso():
     return keras.layers.Dense(3)
+
+
+class Unchanged(tfrl.Transform):
+    def apply(self, batch, seed):
+        return batch, {}

@@ -7,6 +7,8 @@ import pytest
 from tests.cli.commands import ENV, NEW, TINY, assert_short_error, call
 from tests.training.logs import column
 from tfrl.cli import train
+from tfrl.cli.training import resume_command
+from tfrl.runs.request import Request
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
@@ -17,6 +19,7 @@ def test_a_failed_seed_loses_no_other_and_all_resume(capfd):
 
     again = shlex.split(out.splitlines()[-1].partition("tfrl train")[2])
     assert_short_error(call(train, capfd, *TINY, "--run_dir=a b"), "already in use")
+    assert_short_error(call(train, capfd, *TINY, "--run_dir=a b", "--overwrite"), "Name the seeds")
     assert_short_error(call(train, capfd, *again[:-1]), f"Hand it in with {ENV}")
     assert_short_error(call(train, capfd, *again, "--gamma=0.9"), "resuming cannot change")
     Path("mended").touch()
@@ -27,6 +30,14 @@ def test_a_failed_seed_loses_no_other_and_all_resume(capfd):
         stored = json.loads(Path(f"a b/seed-{seed}/run.json").read_text())
         assert (stored["seed"], stored["settings"]["gamma"]) == (seed, 0.5)
         assert column(Path(f"a b/seed-{seed}"), "evaluations", "step") == [5, 10]
+
+
+def test_the_command_that_resumes_hands_in_all_of_the_users_code():
+    names = ("algo", "model", "torso", "transforms", "teacher", "env", "opponent", "policies")
+    request = Request.of(**{name: f"mine:{name}" for name in names}, gamma=0.5)
+    words = shlex.split(resume_command("train", "--run_dir=a b", request))
+    assert words[:4] == ["tfrl", "train", "--run_dir=a b", "--resume"]
+    assert sorted(words[4:]) == sorted(f"--{name}=mine:{name}" for name in names)
 
 
 @pytest.mark.parametrize(

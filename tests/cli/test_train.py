@@ -10,7 +10,7 @@ import pytest
 
 from tests.cli.commands import assert_short_error, call, users_environment
 from tests.training.logs import board, column, untimed
-from tfrl.cli import evaluate, train
+from tfrl.cli import evaluate, report, train
 from tfrl.runs.archive import read_archive
 
 TINY = ["--algo=a2c", "--num_envs=1", "--rollout_length=6", "--steps=6", "--run_eagerly"]
@@ -34,17 +34,22 @@ def test_flags_beat_the_flagfile_which_beats_the_preset(tmp_path, capfd):
     assert err.count("preset for CartPole-v1") == 1 and "the return reached 2" in out
 
 
-def test_the_suggested_command_works_for_a_run_with_the_users_code(capfd):
+def test_the_suggested_commands_work_for_a_run_with_the_users_code(capfd):
     own = "tests.api.own_code"
     code = [f"--env={own}:OwnCounter-v0", f"--wrappers={own}:doubled", f"--torso={own}:torso"]
-    status, out, _ = call(train, capfd, *TINY, *code, "--run_dir=my run")
+    transforms = f"--transforms={own}:Unchanged"
+    status, out, _ = call(train, capfd, *TINY, *code, transforms, "--run_dir=my run")
     assert status == 0
-    suggested = next(line for line in out.splitlines() if "tfrl evaluate" in line)
-    assert "Mean return 12.00" in call(evaluate, capfd, *shlex.split(suggested)[2:])[1]
+    lines = map(shlex.split, out.partition("Next:\n")[2].splitlines())
+    suggested = {command: arguments for _, command, *arguments in lines}
+    assert "Mean return 12.00" in call(evaluate, capfd, *suggested["evaluate"])[1]
+    quick = ["--episodes=1", "--noise=", "--bias=", "--delay="]
+    assert call(report, capfd, *suggested["report"], *quick)[1] == "Wrote my run/report.html\n"
     for missing in code:
         others, name = [flag for flag in code if flag != missing], missing.partition("=")[0]
         assert_short_error(call(evaluate, capfd, "my run", *others), name)
-        assert_short_error(call(train, capfd, "--run_dir=my run", "--resume", *others), name)
+        resuming = ["--run_dir=my run", "--resume", transforms]
+        assert_short_error(call(train, capfd, *resuming, *others), name)
 
 
 def test_a_run_from_a_log_alone_is_not_sent_to_an_environment(tmp_path, capfd):

@@ -119,7 +119,7 @@ def test_a_game_that_fails_leaves_a_run_that_resumes(tmp_path, caplog):
         tfrl.train("a2c", Brittle, steps=40, run_dir=tmp_path, eval_every=0, **EAGER)
     run = tfrl.train(env=Brittle, run_dir=tmp_path, resume=True, progress=False)
     assert "Saved at step" in caplog.text and "episodes restart" in caplog.text
-    assert run.agent.steps == 40
+    assert f"--resume --run_dir={tmp_path}." in caplog.text and run.agent.steps == 40
 
 
 def test_the_users_instance_is_stepped_itself_beside_faithful_copies():

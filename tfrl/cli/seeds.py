@@ -1,7 +1,6 @@
 """`--seeds`: the same flags for several runs."""
 
 import os
-import shlex
 from typing import TYPE_CHECKING
 
 from absl import flags
@@ -30,7 +29,7 @@ def are_wanted(values: flags.FlagValues, run_dir: str | None) -> bool:
     if values.seeds is not None or os.path.exists(os.path.expanduser(f"{run_dir}/seeds.json")):
         return True
     if values.parallel:
-        raise UsageError("--parallel needs --seeds. One run collects in parallel by --num_workers.")
+        raise UsageError("--parallel needs --seeds: it says how many of them train at once.")
     return False
 
 
@@ -52,7 +51,6 @@ def train_seeds(
     print(result)
     if not result.errors:
         return 0
-    code = training.code_flags(request, "algo", "model", "torso", "reward", "wrappers", "env")
-    folder = shlex.quote(f"--run_dir={run_dir}")
-    print(f"To try the failed seeds again: tfrl {command} {folder} --resume{code}")
+    again = training.resume_command(command, f"--run_dir={run_dir}", request)
+    print(f"To try the failed seeds again: {again}")
     return 1

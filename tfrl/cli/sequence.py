@@ -103,7 +103,7 @@ def _tune(values: flags.FlagValues, arguments: list[str]) -> dict[str, Any]:
     training.refuse_arguments(arguments)
     allowed = set(values) - _READING_FLAGS - {"run_dir", "seeds"}
     _check_flags(values, "tune", set() if values.resume else {"data"}, allowed)
-    sys.exit(tune.run_study(values, _request(values), None, "sequence train"))
+    sys.exit(tune.run_study(values, _request(values), None, "sequence "))
 
 
 def _request(values: flags.FlagValues) -> Any:

@@ -62,8 +62,8 @@ def _summary(run: Any, request: Any) -> str:
     if costs := stored_report(trainer.best_weights):
         lines.append(f"Costs: best {costs}; last {cost_report(run.agent)}.")
     folder = shlex.quote(str(run.run_dir))
-    network = training.code_flags(request, "algo", "model", "torso", "transforms")
-    env = training.code_flags(request, "wrappers", "env", "opponent")
+    network = training.code_flags(request, *training.POLICY_CODE)
+    env = training.code_flags(request, *training.ENVIRONMENT_CODE)
     out = shlex.quote(str(Path("export") / run.run_dir.name))
     log = origin_of(run.agent).get("log")
     commands = [f"ope --data=NEWER_LOG --policy={folder}{network}"]
@@ -72,7 +72,7 @@ def _summary(run: Any, request: Any) -> str:
             f"evaluate {folder} --episodes=100{network}{env}",
             f"record {folder}{network}{env}",
         ]
-    commands.append(f"plot {folder}")
+    commands += [f"plot {folder}", f"report {folder}{network}{env}"]
     judgement, needs_verdict = run.judgement, log is not None and log["setting"] == "data"
     is_better = judgement is not None and judgement.verdict == "better"
     if needs_verdict:

@@ -22,6 +22,11 @@ from tfrl.runs.startup import load_tensorflow, tensorflow_variables
 if TYPE_CHECKING:
     from tfrl.runs.request import Request
 
+# The flags that may name the user's code. No stored file does, so a later command repeats them.
+POLICY_CODE = ("algo", "model", "torso")
+ENVIRONMENT_CODE = ("wrappers", "env", "opponent")
+_TRAINING_CODE = ("reward", "transforms", "teacher", "policies")
+
 
 def define_training(values: flags.FlagValues) -> None:
     for name, text in {
@@ -115,3 +120,9 @@ def code_flags(request: "Request", *names: str) -> str:
     given = request.arguments()
     code = {name: given[name] for name in names if ":" in str(given.get(name))}
     return "".join(f" {shlex.quote(flag)}" for flag in as_flags(code))
+
+
+def resume_command(command: str, folder_flag: str, request: "Request") -> str:
+    """The line that goes on with `request`. `folder_flag` is such as `--run_dir=runs/a`."""
+    code = code_flags(request, *POLICY_CODE, *_TRAINING_CODE, *ENVIRONMENT_CODE)
+    return f"tfrl {command} {shlex.quote(folder_flag)} --resume{code}"

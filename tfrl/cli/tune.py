@@ -40,9 +40,12 @@ training.define_training(FLAGS)
 
 
 def run_study(
-    values: flags.FlagValues, request: "Request", threads: int | None, train_command: str
+    values: flags.FlagValues, request: "Request", threads: int | None, prefix: str = ""
 ) -> int:
-    """Returns the exit status: 1 if a process ended before its trials were done."""
+    """Returns the exit status: 1 if a process ended before its trials were done.
+
+    `prefix` goes before `train` and `tune` in the commands that it prints.
+    """
     from tfrl.sweeps.trials import BEST_FLAGS
     from tfrl.sweeps.tuning import Tuning
 
@@ -55,9 +58,10 @@ def run_study(
     result = tuning.run()
     flagfile = shlex.quote(f"--flagfile={result.study_dir / BEST_FLAGS}")
     print(f"{result}\nThe best of many scores flatters. Check it on new seeds:")
-    print(f"  tfrl {train_command} {flagfile} --seeds=0,1,2,3,4")
+    print(f"  tfrl {prefix}train {flagfile} --seeds=0,1,2,3,4")
     if len(result.trials) < tuning.config.trials:
-        print("A process ended early. Add --resume to run the missing trials.")
+        again = training.resume_command(f"{prefix}tune", f"--study_dir={result.study_dir}", request)
+        print(f"A process ended early. To run the missing trials: {again}")
         return 1
     return 0
 
@@ -65,7 +69,7 @@ def run_study(
 def _tune(arguments: list[str]) -> int:
     training.refuse_arguments(arguments)
     request = training.request_of(FLAGS).replace(seed=FLAGS.seed)
-    return run_study(FLAGS, request, FLAGS.threads, "train")
+    return run_study(FLAGS, request, FLAGS.threads)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -78,7 +79,7 @@ class Recorder(Callback):
                 if not isinstance(error, StorageError):
                     _log.warning("The run could not be saved at step %s: %s", f"{step:,}", failure)
             else:
-                _log.warning("Saved at step %s. Go on with --resume.", f"{step:,}")
+                self.report_saved(step)
 
     def on_train_end(self, trainer: Trainer[Any]) -> None:
         self._flush(trainer)
@@ -93,6 +94,11 @@ class Recorder(Callback):
     def save_checkpoint(self, trainer: Trainer[Any]) -> None:
         state = trainer.state_dict() | {"format_version": FORMAT_VERSION}
         self._directory.checkpoints.save(trainer.agent.steps, state, self._config.keep_checkpoints)
+
+    def report_saved(self, step: int) -> None:
+        """Names the folder too, since a command may have chosen it."""
+        folder = shlex.quote(f"--run_dir={self._directory}")
+        _log.warning("Saved at step %s. Go on with --resume %s.", f"{step:,}", folder)
 
     def _moment(self, trainer: Trainer[Any]) -> tuple[Any, ...]:
         return trainer.agent.steps, len(trainer.evaluations), self._tables.rows["metrics"]

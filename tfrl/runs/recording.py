@@ -45,7 +45,7 @@ def train_recorded(
         if "judgement" in origin_of(learner):
             directory.describe(origin_of(learner))
     if signals.signal is not None:
-        _log.warning("Saved at step %s. Go on with --resume.", f"{learner.steps:,}")
+        recorder.report_saved(learner.steps)
         raise signals.exit()
 
 

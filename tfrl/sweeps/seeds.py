@@ -92,7 +92,7 @@ class Seeds:
         path = new_folder("runs", request) if run_dir is None else Path(run_dir).expanduser()
         if request.seed is not None:
             raise UsageError(
-                f"Give --seed or --seeds. One of many resumes by its own {path}/seed-N."
+                f"Give --seed or --seeds. To resume one seed alone, give --run_dir={path}/seed-N."
             )
         if resume and not (path / RECORD).exists():
             raise UsageError(f"{path} has no {RECORD}: it was not started with --seeds.")
@@ -106,6 +106,8 @@ class Seeds:
             threads=threads,
             needs={"seeds": list},
         )
+        if seeds is None and not resume:
+            raise UsageError("Name the seeds to train, as in --seeds=0,1,2 or seeds=[0, 1, 2].")
         seeds = _checked(dict.fromkeys([*folder.record.get("seeds", ()), *given]))
         self._is_new = not resume
         self._plans = {seed: self._plan(seed) for seed in seeds}
