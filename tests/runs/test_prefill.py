@@ -82,6 +82,7 @@ def test_it_resumes_exactly_and_only_on_the_same_log(log, tmp_path):
     [
         ("ppo", {}, "ppo has no replay for prefill"),
         ("sac", {"env": None}, "Give env, or use data"),
+        ("crossq", {"env": None}, r"Give env\.$"),
         ("sac", {"data": "other.csv"}, "takes no data"),
         ("sac", {"prefill": None, "prefill_share": 0.3}, "no effect without prefill"),
         ("sac", {"env": "Pendulum-v1"}, r"have the shape \(1,\), but the observations have \(3,\)"),

@@ -22,7 +22,7 @@ def video_writer(
 
     Frames get the first one's size, scaled to `width` pixels if that is given.
     """
-    out = Path(out)
+    out = Path(out).expanduser()
     encoder_class = _ENCODERS.get(out.suffix.lower())
     if encoder_class is None:
         raise UsageError(f"A video's file name must end in .gif or .mp4, got {out}.")

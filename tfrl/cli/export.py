@@ -88,7 +88,8 @@ def _export(arguments: list[str]) -> None:
 def _environment(run_dir: str, agent: Any, is_model: bool) -> dict[str, Any]:
     """The arguments of `export` that say where it plays."""
     env, options = FLAGS["env"].value, given_settings(FLAGS, EnvConfig)
-    if FLAGS.quantize and not is_model:
+    is_one_policy = len(getattr(agent, "agents", ())) <= 1  # Only that can be played.
+    if FLAGS.quantize and not is_model and is_one_policy:
         # A run may have no environment, or one of the user's, which only --env can hand in.
         with contextlib.nullcontext() if env or options else contextlib.suppress(UsageError):
             opponent = common.opponent(FLAGS, agent)

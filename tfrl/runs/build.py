@@ -169,7 +169,10 @@ def build(
     collector = task.collector(learner)
     judge = task.judge(learner)
     if plan.run.best_by != "return" and (plan.env is None or judge.evaluator is None):
-        raise UsageError("best_by needs evaluations in an environment. Give eval_env.")
+        raise UsageError(
+            "best_by needs evaluations in an environment. Leave it out, or give the run an "
+            "environment to evaluate in and an eval_every above 0."
+        )
     if plan.env is not None:
         earlier = resumed.description() if resumed else described
         callbacks = [Rescoring(_measure(described), scored_on=_measure(earlier)), *callbacks]

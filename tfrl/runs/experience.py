@@ -116,11 +116,12 @@ def _learns_from(algorithm: Algorithm, request: Request) -> str:
 def _check_prefill(algorithm: Algorithm, request: Request) -> None:
     if "prefill_share" not in algorithm.config.fields():
         raise UsageError(
-            f"{algorithm.name} has no replay for prefill to join. Use dqn, sac, crossq or td3; or "
-            "start from a bc run with init_from."
+            f"{algorithm.name} has no replay for prefill to join. Use dqn, sac, crossq or td3; "
+            "ppo and trpo can start from a bc run with init_from."
         )
     if request.env is None:
-        raise UsageError("prefill adds a log to a run in an environment. Give env, or use data.")
+        alone = ", or use data" if "log" in algorithm.config.learns_from else ""
+        raise UsageError(f"prefill adds a log to a run in an environment. Give env{alone}.")
     for name in ("data", "demos", "updates", "held_out"):
         if request.settings.get(name) is not None:
             raise UsageError(f"A run with prefill learns in its environment, and takes no {name}.")

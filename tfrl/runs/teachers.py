@@ -7,8 +7,6 @@ from typing import Any
 from tfrl.configs.registry import code_name
 from tfrl.errors import UsageError
 
-_WAY_ROUND = "Clone it with dagger first, and give that run as init_from."
-
 
 def sorted_teacher(teacher: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """The setting that stands for `teacher`, and the user's code, if it is not a folder."""
@@ -41,7 +39,11 @@ def check_teacher(plan: Any) -> None:
         raise UsageError("A run in a PettingZoo game takes no teacher. Give it as opponent.")
     if plan.run.num_workers or plan.run.env_backend == "graph":
         where = "on Ray workers" if plan.run.num_workers else "inside the graph"
-        raise UsageError(f"A teacher acts in this process, and not {where}. {_WAY_ROUND}")
+        remedy = "Set num_workers=0" if plan.run.num_workers else "Use a Gymnasium environment"
+        raise UsageError(
+            f"A teacher acts in this process, and not {where}. {remedy}. For ppo, a2c or trpo, "
+            "you can instead clone it with dagger, and give that run as init_from."
+        )
     if "teacher" in plan.code:
         return
     if not os.path.isabs(teacher):

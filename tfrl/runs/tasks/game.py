@@ -113,7 +113,8 @@ class GameTask(Task):
 def _refuse_unsupported(plan: Plan) -> None:
     name, run = plan.algorithm.name, plan.run
     if plan.datasets:
-        raise UsageError(f"In a game, {name} takes no logs or demonstrations. Use ppo, a2c or dqn.")
+        remedy = "Leave out prefill." if "prefill" in plan.datasets else "Use ppo, a2c or dqn."
+        raise UsageError(f"In a game, {name} takes no logs or demonstrations. {remedy}")
     if run.num_workers:
         raise UsageError("A game does not run on Ray's num_workers. Use env_backend=async.")
     if getattr(plan.settings, "hindsight", False):

@@ -103,6 +103,6 @@ def read_prefill(
     if not has_actions(log) or not log.reward.any():
         raise UsageError(
             f"prefill needs actions and rewards, but {log.source} has none, or only zeros. To "
-            "learn from steps without rewards, use bc or gail."
+            "learn without rewards, give it as demos to gail, or to bc if it has actions."
         )
     return log

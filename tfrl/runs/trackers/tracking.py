@@ -17,6 +17,7 @@ from tfrl.files import write_text
 from tfrl.origins import origin_of
 from tfrl.runs.directory import RunDirectory
 from tfrl.runs.json_values import Absent, to_json
+from tfrl.runs.plan import DATASETS
 from tfrl.runs.records import read_record
 from tfrl.runs.trackers.clients import CLIENTS, SWEEP_MEMBER
 from tfrl.training.callbacks import Callback
@@ -119,7 +120,7 @@ def _withheld(run: Mapping[str, Any]) -> dict[str, Any]:
 def _flat_settings(description: Mapping[str, Any]) -> dict[str, Any]:
     """A run's description as one level of names, which are those of `train`'s arguments."""
     flat = {name: description[name] for name in ("algorithm", "env", "seed", "steps", "init_from")}
-    for kind in ("log", "demos", "prefill", "text"):
+    for kind in DATASETS:
         flat |= description.get(kind, {}).get("reading", {})
     flat |= description["settings"] | description["run"]
     return {name: value for name, value in flat.items() if name != "env_kwargs"}
