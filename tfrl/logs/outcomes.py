@@ -51,6 +51,14 @@ class Outcome(NamedTuple):
         return {name: value for name, value in self._asdict().items() if value is not None}
 
 
+def counts_as_zero(missing_reward: str | None, only_gains: bool) -> bool:
+    """Whether a decision without a reward earned 0. `only_gains`: every reward so far was above 0.
+
+    A client that sends only gains, such as clicks, has no other way to say 0.
+    """
+    return missing_reward == ZERO or (missing_reward is None and only_gains)
+
+
 def merged(reports: Iterable[tuple[str, Outcome]]) -> dict[str, Outcome]:
     """Each decision's outcome by its id, from reports in the order of their arrival."""
     outcomes: dict[str, Outcome] = {}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tfrl.configs.online import OnlineConfig
-from tfrl.logs.outcomes import UNKNOWN, ZERO, Outcome
+from tfrl.logs.outcomes import Outcome, counts_as_zero
 from tfrl.online.steps import Step
 
 _QUIET = (
@@ -96,7 +96,7 @@ class Ledger:
         self._now = max(self._now, time)
         self._expire()  # First, since this decision's own episode may be one that went quiet.
         if name is None:
-            episode = self._alone if self._missing_reward == ZERO else self._new_episode(None)
+            episode = self._alone if self._missing_is_zero else self._new_episode(None)
             step.outcome = Outcome(terminated=True)
         else:
             episode = self.open[name] = (
@@ -153,8 +153,8 @@ class Ledger:
         self._episodes, self._now, self._has_only_gains = state["own"]
 
     @property
-    def _missing_reward(self) -> str:
-        return self._config.missing_reward or (ZERO if self._has_only_gains else UNKNOWN)
+    def _missing_is_zero(self) -> bool:
+        return counts_as_zero(self._config.missing_reward, self._has_only_gains)
 
     def _new_episode(self, name: str | None) -> Episode:
         self._episodes += 1
@@ -176,26 +176,24 @@ class Ledger:
     def _hand_on(self, episode: Episode) -> None:
         while episode.steps and episode.steps[0].id in self._since:
             step = episode.steps[0]
-            outcome = step.outcome
+            outcome, info = step.outcome, step.outcome.info or {}
             has_reward = outcome.reward is not None or not self._needs_reward
-            is_told = has_reward and self._step_info.issubset(outcome.info or ())
+            is_told = has_reward and self._step_info.issubset(info)
             if not (is_told or step.is_overdue):
                 return
             episode.steps.popleft()
             del self._waiting[step.id], self._since[step.id]
-            is_known = is_told or self._missing_reward == ZERO
+            is_known = is_told or self._missing_is_zero
             if not is_known and self._config.missing_reward is None:
                 self._warn(_MISSING, " or info" * has_reward, f"{self._config.reward_timeout:,g}")
             self._settle(step, is_known and step.result is not None)
             episode.total += outcome.reward or 0.0
             episode.length += 1
             for key in self._summed:
-                episode.costs[key] = episode.costs.get(key, 0.0) + (outcome.info or {}).get(
-                    key, 0.0
-                )
+                episode.costs[key] = episode.costs.get(key, 0.0) + info.get(key, 0.0)
             # An id whose episode has ended begins another, however late that end is told.
             if step.has_ended:
-                self._end(episode, outcome.info or {})
+                self._end(episode, info)
 
     def _expire(self) -> None:
         config = self._config

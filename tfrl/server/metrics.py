@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tfrl.logs.outcomes import ZERO, Outcome
+from tfrl.logs.outcomes import Outcome, counts_as_zero
 from tfrl.models.inputs import Arrays
 from tfrl.spaces.ranges import Ranges
 
@@ -24,7 +24,7 @@ _LATENCY_BUCKETS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0
 
 @dataclasses.dataclass(slots=True)
 class _Tally:
-    """Of one version."""
+    """The counts of one version."""
 
     decisions: int = 0
     logged: int = 0
@@ -113,7 +113,7 @@ class Metrics(Collector):
         )
         rewards = CounterMetricFamily("tfrl_rewards", "Decisions rewarded.", labels=["version"])
         mean = GaugeMetricFamily("tfrl_mean_reward", "Of a decision.", labels=["version"])
-        is_zero = self._missing_reward == ZERO or (not self._missing_reward and self._are_gains)
+        is_zero = counts_as_zero(self._missing_reward, self._are_gains)
         for version, tally in self._tallies.items():
             labels = [str(version)]
             decisions.add_metric(labels, tally.decisions)

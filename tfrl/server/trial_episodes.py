@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection
 
 from tfrl.configs.online import OnlineConfig
-from tfrl.logs.outcomes import ZERO, Outcome
+from tfrl.logs.outcomes import Outcome, counts_as_zero
 from tfrl.server.verdicts import Results
 
 # Decisions and episodes in memory. Beyond it, the oldest episode is closed as if it were quiet.
@@ -169,8 +169,8 @@ class TrialEpisodes:
             self._settle(episode)
 
     def _settle(self, episode: _Episode) -> None:
-        outcomes, missing = episode.outcomes.values(), self._waiting.missing_reward
-        if not episode.lacking or missing == ZERO or (missing is None and self.are_gains):
+        outcomes = episode.outcomes.values()
+        if not episode.lacking or counts_as_zero(self._waiting.missing_reward, self.are_gains):
             infos = [outcome.info for outcome in outcomes if outcome.info]
             costs = {name: sum(info.get(name, 0.0) for info in infos) for name in self._costs}
             episode.sums = sum(outcome.reward or 0.0 for outcome in outcomes), costs
