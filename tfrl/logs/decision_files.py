@@ -5,7 +5,6 @@ learning run. Its first line holds a manifest. A reward is written into the fold
 decision, so each folder can be read alone. A line counts once it is whole. No pyarrow.
 """
 
-import bisect
 import collections
 import contextlib
 import json
@@ -32,8 +31,6 @@ _MAX_LINE_BYTES = 1 << 24
 # A decision's id is its file's random token and its number in that file.
 _ID = re.compile(r"([0-9a-f]{16})-(0|[1-9][0-9]{0,17})")
 _WHOLE_LINE = re.compile(rb'\n\{"id":"[0-9a-f]{16}-(\d+)".*(?=\n)')
-_FILE_NAME = re.compile(r"[^.].*([0-9a-f]{16})\.tfrl-(?:decisions|rewards)\.jsonl")
-_TIME = re.compile(rb'\{"id":"[0-9a-f]{16}-\d+","time":([0-9.]+)')
 _TOKEN_IN_NAME = re.compile(rf"([0-9a-f]{{16}}){re.escape(DECISIONS_SUFFIX)}")
 # Where Linux tells the present path of an open folder.
 _OPEN_FILES = Path("/proc/self/fd")
@@ -60,27 +57,6 @@ def named_features(spaces: Spaces) -> tuple[tuple[Feature, ...], tuple[Feature, 
 
     schema = log_schema(spaces)
     return if_named(schema.features), if_named(schema.action_features or ())
-
-
-def offsets_at(folder: Path, since: float) -> dict[str, int]:
-    """Where the lines from the time `since` on begin in each file, by the file's token."""
-    named = ((_FILE_NAME.fullmatch(path.name), path) for path in folder.rglob("*.jsonl"))
-    return {match[1]: _offset_at(path, since) for match, path in named if match}
-
-
-def _offset_at(path: Path, since: float) -> int:
-    with path.open("rb") as file:
-
-        def next_line_start(offset: int) -> int:
-            file.seek(max(offset - 1, 0))
-            return offset and offset - 1 + len(file.readline())
-
-        def is_late(offset: int) -> bool:
-            next_line_start(offset)
-            line = file.readline()
-            return float(match[1]) >= since if (match := _TIME.match(line)) else line[-1:] != b"\n"
-
-        return next_line_start(bisect.bisect(range(path.stat().st_size), False, key=is_late))
 
 
 class DecisionWriter:

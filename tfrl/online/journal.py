@@ -1,5 +1,6 @@
 """Where a learner's records come from: the files of a decision log, or a queue in memory."""
 
+import bisect
 import collections
 import heapq
 import logging
@@ -9,7 +10,7 @@ import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import orjson
 
@@ -20,6 +21,7 @@ from tfrl.logs.outcomes import read_report
 _NAME = re.compile(
     rf"[^.].*([0-9a-f]{{16}})({re.escape(DECISIONS_SUFFIX)}|{re.escape(REWARDS_SUFFIX)})"
 )
+_TIME = re.compile(rb'\{"id":"[0-9a-f]{16}-\d+","time":([0-9.]+)')
 _CHUNK_BYTES = 1 << 16
 
 # Whether it is a report, and not a decision; and the record.
@@ -48,6 +50,14 @@ class FileJournal:
         self.folder = folder
         self.position: dict[str, int] = {}
         self._entries: Iterator[Entry] = iter(())
+
+    @classmethod
+    def since(cls, folder: Path, start: float) -> Self:
+        """One that passes over the lines from before the time `start`."""
+        journal = cls(folder)
+        files = journal._grown_files()
+        journal.position = {token: _offset_at(path, size, start) for token, path, size in files}
+        return journal
 
     def read(self) -> Entry | None:
         if (entry := next(self._entries, None)) is None:
@@ -154,6 +164,22 @@ class MemoryJournal:
         token, _, number = decision.partition("-")
         if not (token == self._token and number.isdecimal() and int(number) < self._count):
             raise UsageError(f"id must be that of a decision from ask, got {decision[:60]!r}.")
+
+
+def _offset_at(path: str, size: int, since: float) -> int:
+    """Where the lines from the time `since` on begin."""
+    with open(path, "rb") as file:
+
+        def next_line_start(offset: int) -> int:
+            file.seek(max(offset - 1, 0))
+            return offset and offset - 1 + len(file.readline())
+
+        def is_late(offset: int) -> bool:
+            next_line_start(offset)
+            line = file.readline()
+            return float(match[1]) >= since if (match := _TIME.match(line)) else line[-1:] != b"\n"
+
+        return next_line_start(bisect.bisect(range(size), False, key=is_late))
 
 
 def _parsed(line: bytes, path: str) -> Record | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tfrl.configs.online import OnlineConfig
 from tfrl.errors import UsageError
-from tfrl.logs.decision_files import DecisionWriter, offsets_at
+from tfrl.logs.decision_files import DecisionWriter
 from tfrl.logs.outcomes import Outcome, read_report
 from tfrl.models.inputs import Arrays
 from tfrl.online.journal import Entry, FileJournal
@@ -158,9 +158,7 @@ class Traffic:
 
     def _lines_since(self, time: float) -> Iterator[Entry]:
         assert self.log
-        journal = FileJournal(self.log.folder)
-        journal.position = offsets_at(self.log.folder, time)
-        return iter(journal.read, None)
+        return iter(FileJournal.since(self.log.folder, time).read, None)
 
     def _require_tried(self, newest: Servable) -> None:
         if (state := self._folder.read()) and state["current"] != newest.id:
