@@ -28,7 +28,7 @@ from tfrl.training.collector import Collector, prepare_online
 from tfrl.training.rollouts import Finished
 from tfrl.training.teacher import Teacher
 
-# A piece of an episode is so many times as long as the steps that a sample needs in a row.
+# Episodes enter a replay in pieces of this many spans. A span is a sample's n steps or frames.
 _PIECE_SPANS = 8
 _MEMORY_PIECE, _MAX_REPLAY_RESERVE = 64, 1024
 _SAME_ACTION = 1e-6

@@ -61,11 +61,8 @@ class Step:
         elif record.get("log_prob") is not None:
             log_prob = record["log_prob"] + records.log_stretch
         observation = records.read_observation(record, record["action"] if is_choice else None)
-        state = None
-        if state_size:
-            state = np.array(record.get("state") or [0] * state_size, np.float32).reshape(
-                state_size
-            )
+        given = record.get("state") or [0] * state_size
+        state = np.array(given, np.float32).reshape(state_size) if state_size else None
         extras = {"probs": record["probabilities"]} if "probabilities" in record else {}
         extras |= record.get("extras", {})
         listed = {key: record[key] for key in (CANDIDATES, "action") if CANDIDATES in record}

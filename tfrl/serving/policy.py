@@ -119,9 +119,8 @@ class Policy:
             )
         arrays, is_single = read_request(self.interface, obs, None, None, action_mask, None)
         outputs, row = self._run(self._quick, arrays, deterministic), 0 if is_single else ...
-        return self.interface.action(outputs, row), outputs["value"][
-            row
-        ] if self.has_value else None
+        value = outputs["value"][row] if self.has_value else None
+        return self.interface.action(outputs, row), value
 
     def step(
         self,
