@@ -11,6 +11,8 @@ CHOICE = gym.Discrete(3, start=-1)
 ROLLOUTS = {"num_envs": 2, "rollout_length": 16, "epochs": 1, "minibatch_size": 16}
 BURSTS = {"train_every": 8, "gradient_steps": 1, "batch_size": 8, "learning_starts": 0}
 SMALL = {"hidden": (8,), "seed": 0}
+# For a run of a few updates, which take less time than compiling one.
+EAGER = SMALL | {"run_eagerly": True}
 
 
 class Counter(gymnasium.Env):

@@ -9,7 +9,17 @@ import pytest
 from gymnasium import spaces as gym
 
 import tfrl
-from tests.online.systems import BURSTS, CHOICE, ROLLOUTS, SMALL, TORQUE, Batches, Plant, stored
+from tests.online.systems import (
+    BURSTS,
+    CHOICE,
+    EAGER,
+    ROLLOUTS,
+    SMALL,
+    TORQUE,
+    Batches,
+    Plant,
+    stored,
+)
 from tfrl.online.learner import learn_from_journal
 
 SEEN = np.zeros(4)
@@ -142,7 +152,7 @@ def test_an_on_policy_algorithm_leaves_out_what_was_overruled():
 
 def test_a_memory_holds_the_action_that_was_really_done_also_after_reopening(tmp_path):
     spaces, seen = Plant(TORQUE).spaces, Batches()
-    settings = SMALL | BURSTS | {"recurrent": "gru", "recurrent_size": 4, "train_every": 4}
+    settings = EAGER | BURSTS | {"recurrent": "gru", "recurrent_size": 4, "train_every": 4}
     with tfrl.Online("sac", *spaces, run_dir=tmp_path, **settings) as learner:
         learner.tell(learner.ask(SEEN, episode_id=0).id, 0, action=[11.25, 11.5])
         second = learner.ask(SEEN + 1, episode_id=0)

@@ -13,7 +13,7 @@ import pytest
 from gymnasium import spaces as gym
 
 import tfrl
-from tests.online.systems import SMALL, Batches, Counter
+from tests.online.systems import EAGER, SMALL, Batches, Counter
 from tests.serving.servers import serving
 from tfrl.configs.online import OnlineConfig
 from tfrl.logs.decision_files import DecisionWriter
@@ -91,7 +91,7 @@ RULE = TakeTurns()
 
 def test_a_teacher_decides_until_its_pupil_has_learned_from_it(tmp_path):
     spaces, name = tfrl.Spaces(gym.Box(0, 1, (1,)), gym.Discrete(3)), f"{__name__}:RULE"
-    settings = {"num_envs": 1, "rollout_length": 8, "hold_steps": 8, **SMALL}
+    settings = {"num_envs": 1, "rollout_length": 8, "hold_steps": 8, **EAGER}
     learn_what_is_due(tmp_path, algo="a2c", spaces=spaces, teacher=name, **settings)
     traffic = traffic_of(tmp_path, teacher=functools.partial(served_teacher, name, None))
     actions = []

@@ -31,7 +31,8 @@ def export(tmp_path_factory):
         {"age": age, "country": ("BR", "US")[age % 2], "action": "ab"[age % 2], "reward": 0}
         for age in range(20, 50)
     ]
-    run = tfrl.train("dqn", data=rows, updates=1, hidden=(), eval_every=0, progress=False)
+    settings = {"updates": 1, "hidden": (), "eval_every": 0, "run_eagerly": True}
+    run = tfrl.train("dqn", data=rows, progress=False, **settings)
     return tfrl.export(run.agent, tmp_path_factory.mktemp("export"), format="litert", epsilon=0.5)
 
 

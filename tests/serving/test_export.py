@@ -8,6 +8,7 @@ import tensorflow as tf
 from gymnasium import spaces as gym
 
 import tfrl
+from tests.cli.commands import call
 from tests.serving import logged, policies
 from tfrl.cli import export as command
 from tfrl.configs.agent import ACTIVATIONS
@@ -148,13 +149,11 @@ def test_the_manifest_names_the_run_but_none_of_its_paths_or_secrets(tmp_path):
     assert "hunter2" not in str(manifest) and str(tmp_path) not in str(manifest)
 
 
-def test_the_command_exports_a_keras_file(tmp_path):
+def test_the_command_exports_a_keras_file(tmp_path, capfd):
     model = policies.build("discrete")
     model.save(tmp_path / "model.keras")
-    command.FLAGS.unparse_flags()
-    with pytest.raises(SystemExit) as stop:
-        command.main([str(tmp_path / "model.keras"), f"--out={tmp_path}", "--format=litert"])
-    assert stop.value.code == 0
+    flags = [f"--out={tmp_path}", "--format=litert"]
+    assert call(command, capfd, tmp_path / "model.keras", *flags)[0] == 0
     obs = np.full(4, 1003.0)
     expected = model.action_value(obs, deterministic=True)
     assert tfrl.Policy.load(tmp_path).action_value(obs) == pytest.approx(expected, 1e-4)

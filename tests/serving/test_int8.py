@@ -1,8 +1,6 @@
 """Quantised LiteRT exports."""
 
 import json
-import subprocess
-import sys
 
 import gymnasium
 import keras
@@ -11,9 +9,11 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import tfrl
+from tests.cli.commands import call
 from tests.release.catalogue import FORMATS
 from tests.serving import policies
 from tests.serving.test_export import Linear
+from tfrl.cli import export as command
 from tfrl.models.actor_critic import ActorCriticNetwork
 from tfrl.training.seen import seen_by
 
@@ -135,10 +135,11 @@ def test_an_export_that_breaks_a_cost_limit_is_refused(tmp_path):
         tfrl.export(agent, tmp_path, env=Costly, **INT8)
 
 
-def test_the_command_plays_an_older_run_in_its_own_environment(tmp_path):
-    command = [sys.executable, "-m", "tfrl", "export", FORMATS / "1" / "q", f"--out={tmp_path}"]
-    command += ["--format=litert", "--quantize=int8", "--novalue", "--episodes=3", "--json"]
-    report = json.loads(subprocess.check_output(command))["quantization"]
+def test_the_command_plays_an_older_run_in_its_own_environment(tmp_path, capfd):
+    flags = ["--format=litert", "--quantize=int8", "--novalue", "--episodes=3", "--json"]
+    status, out, err = call(command, capfd, FORMATS / "1" / "q", f"--out={tmp_path}", *flags)
+    assert status == 0, err
+    report = json.loads(out)["quantization"]
     policy = tfrl.Policy.load(tmp_path)
     assert report == policy.manifest["quantization"] and not policy.has_value
     assert report["episodes"] == 3 and report["return"] == report["original_return"] > 0
