@@ -15,12 +15,18 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 @pytest.fixture
 def run_page(tmp_path, monkeypatch):
-    """Runs a page's Python blocks in order, in an empty folder; returns their variables."""
+    """Runs a page's Python blocks in order, in an empty folder; returns their variables.
+
+    With `headings`, it runs only the blocks of those sections. The title counts as one.
+    """
     monkeypatch.chdir(tmp_path)
 
-    def run(name):
+    def run(name, *headings):
         variables = {"__name__": "__main__"}
         text = (ROOT / "docs" / name).read_text(encoding="utf-8")
+        if headings:
+            sections = dict(part.split("\n", 1) for part in re.split(r"(?m)^##? ", text)[1:])
+            text = "".join(sections[heading] for heading in headings)
         for block in re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
             exec(compile(block, name, "exec"), variables)
         return variables
@@ -60,15 +66,15 @@ def test_getting_started(run_page):
 
 
 def test_environments(run_page):
-    assert run_page("environments.md")["result"].mean == -5
+    assert run_page("environments.md", "Your own environment")["result"].mean == -5
 
 
 def test_inputs(run_page):
-    assert run_page("inputs.md")["action"] == 1
+    assert run_page("inputs.md", "Sets and graphs")["action"] == 1
 
 
 def test_hindsight(run_page):
-    assert run_page("replay.md")["result"].success_rate > 0.9
+    assert run_page("environments.md", "Hindsight")["result"].success_rate > 0.9
 
 
 def test_online(run_page):
@@ -91,7 +97,7 @@ def test_extending(run_page):
 
 
 def test_memory(run_page):
-    variables = run_page("memory.md")
+    variables = run_page("inputs.md", "A memory")
     assert variables["step"].value is None
     assert variables["state"].shape == (128,)
 
