@@ -90,6 +90,11 @@ def test_backends(run_page, capsys):
     assert float(capsys.readouterr().out) > -3
 
 
+def test_models(run_page):
+    variables = run_page("models.md", "A torso", "A model", "A model's own losses")
+    assert isinstance(variables["run"].agent.model, variables["Forecaster"])
+
+
 def test_extending(run_page):
     variables = run_page("extending.md")
     assert variables["batch"].observation.shape == (16, 4, 4)
@@ -123,14 +128,14 @@ def test_teachers(run_page):
 
 
 def test_keras(run_page):
-    variables = run_page("keras.md")
+    variables = run_page("models.md", "Keras layers", "`.keras` files")
     assert variables["last"]["layer_loss"] > 0
     assert variables["last"]["learning_rate"] == pytest.approx(1e-4)
     assert variables["result"].mean > 5
 
 
 def test_acting(run_page):
-    variables = run_page("acting.md")
+    variables = run_page("models.md", "Acting")
     assert variables["value"].shape == ()
     assert variables["actions"].shape == (64,)
     assert variables["chances"].tolist() == [1, 0]
