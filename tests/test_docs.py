@@ -161,12 +161,12 @@ def test_imitation(run_page):
 
 
 def test_tracking(run_page, capsys):
-    assert run_page("tracking.md")["run"].run_dir == Path("runs/cell")
+    assert run_page("runs.md", "Trackers", "In a notebook")["run"].run_dir == Path("runs/cell")
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["1024", "2048"]
 
 
 def test_runs(run_page):
-    variables = run_page("runs.md")
+    variables = run_page("runs.md", "Callbacks")
     assert variables["run"].trainer.stop_reason == "an episode lasted 100 steps"
     assert variables["longer"].agent.steps > variables["run"].agent.steps
     assert "longest_episode" in Path("runs/short/metrics.csv").read_text()
