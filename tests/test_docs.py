@@ -85,7 +85,7 @@ def test_online(run_page):
 
 
 def test_backends(run_page, capsys):
-    run_page("backends.md")
+    run_page("speed.md")
     # The best policy needs 2.0 steps that cost, on average; a random one about 10.
     assert float(capsys.readouterr().out) > -3
 
