@@ -112,7 +112,7 @@ def test_reports(run_page):
 
 
 def test_devices(run_page):
-    variables = run_page("devices.md")
+    variables = run_page("serving.md", "Small devices")
     assert (variables["folder"] / "policy.c").is_file()
     assert variables["report"]["agreement"] > 0.8
 
@@ -143,7 +143,7 @@ def test_acting(run_page):
 
 
 def test_exports(run_page):
-    variables = run_page("serving.md")
+    variables = run_page("serving.md", "`tfrl.Policy`")
     is_best = variables["drawn"]["action_name"] == variables["name"]
     assert variables["drawn"]["propensity"] == pytest.approx(0.95 if is_best else 0.05)
 
