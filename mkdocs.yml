@@ -24,14 +24,12 @@ plugins:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false, returns_multiple_items: false, returns_named_value: false}
 nav:
   - Home: README.md
-  - Start: [getting-started.md, algorithms.md, migrating.md, CHANGELOG.md]
-  - Your task: [environments.md, inputs.md, metrics.md, replay.md, games.md, backends.md]
-  - Real control: [control.md, limits.md, teachers.md, memory.md]
-  - Your model: [extending.md, keras.md, acting.md]
-  - Running: [runs.md, tracking.md, results.md, speed.md, scaling.md]
-  - Shipping: [reports.md, serving.md, devices.md, server.md]
-  - Learning in service: [online.md, trials.md]
-  - From data: [logs.md, offline.md, ope.md, imitation.md]
-  - Text: [sequences.md, language-models.md]
-  - Reference: [api.md, reference.md, settings.md, support.md, benchmarks.md]
-  - Project: [contributing.md, BUILD_NOTES.md]
+  - Start: [getting-started.md, algorithms.md]
+  - Train on your task: [environments.md, inputs.md, games.md]
+  - Bring your own code: [models.md, extending.md]
+  - Control a real system: [control.md, limits.md, teachers.md]
+  - Run and compare: [runs.md, results.md, speed.md, scaling.md]
+  - Ship a policy: [reports.md, serving.md, server.md]
+  - Learn without a simulator: [online.md, logs.md, offline.md, imitation.md, text.md]
+  - Look something up: [settings.md, support.md, api.md, reference.md, benchmarks.md, CHANGELOG.md]
+  - Work on tfrl: [contributing.md, BUILD_NOTES.md]

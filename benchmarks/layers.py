@@ -38,7 +38,7 @@ _RUN = {"checkpoint_every": 4, "eval_every": 0, "preset": "none", "progress": Fa
 _INTRODUCTION = """\
 ## Keras layers
 
-`python -m benchmarks.layers` put {count} classes of `keras.layers` into [torsos](keras.md).
+`python -m benchmarks.layers` put {count} classes of `keras.layers` into [torsos](models.md).
 Each took the steps that Keras's own training takes, trained and resumed bit for bit with A2C,
 loaded into a freshly built torso, and was exported as a SavedModel, to LiteRT and to ONNX, with
 these exceptions. A refusal names its cause.

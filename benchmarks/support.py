@@ -82,10 +82,10 @@ These belong to every agent. `tests/agents/test_seams.py` and the examples' test
 
 | | Tried with |
 |---|---|
-| [`auxiliary_losses`](extending.md#a-models-own-losses), reading `step_info` | a2c, ppo, trpo, acer, impala, nstep_q, pqn, dqn, td3, sac, crossq, iql, bc; cql from a log |
+| [`auxiliary_losses`](models.md#a-models-own-losses), reading `step_info` | a2c, ppo, trpo, acer, impala, nstep_q, pqn, dqn, td3, sac, crossq, iql, bc; cql from a log |
 | The same without `step_info` | ppo with `central_critic` |
 | [Transforms](extending.md#a-transform) | a2c, ppo, dqn; `gail`'s reward is one |
-| [`step_info`](metrics.md) | Every backend but `graph`, which refuses it; Ray workers, games, hindsight, logs and prefill |
+| [`step_info`](environments.md#numbers-from-every-step) | Every backend but `graph`, which refuses it; Ray workers, games, hindsight, logs and prefill |
 
 ## Learning in service
 
@@ -100,7 +100,7 @@ games. For a log there is no `robustness`, and text runs have none of the three.
 
 ## Language models
 
-`tests/llm` [fine-tunes](language-models.md), resumes and exports GPT-2 and Llama models, and
+`tests/llm` [fine-tunes](text.md#language-models), resumes and exports GPT-2 and Llama models, and
 `python -m benchmarks.language_models` trains a tiny model of each other family below.
 
 | | KerasHub families |

@@ -1,4 +1,4 @@
-"""Reinforcement learning for Keras decoders and language models; see docs/sequences.md."""
+"""Reinforcement learning for Keras decoders and language models; see docs/text.md."""
 
 from tfrl.console import quiet_until_tensorflow_is_loaded
 

@@ -1,1 +1,1 @@
-"""Fine-tuning of pretrained KerasHub language models by reward; see docs/language-models.md."""
+"""Fine-tuning of pretrained KerasHub language models by reward; see docs/text.md."""
