@@ -14,12 +14,11 @@ from tfrl.models.base import Decision, Model, Tensors
 from tfrl.models.dense import head
 from tfrl.models.history import Role
 from tfrl.models.inputs import NoiseSpec, observation_inputs, require_probabilities
-from tfrl.models.memories import Memories
+from tfrl.models.memories import MemoriesModel
 from tfrl.models.squashed import SquashedPolicy
 from tfrl.models.torsos import Torso, UserTorso, user_torsos
 from tfrl.ops.distributions import MultiCategorical
 from tfrl.spaces.actions import require_bounds, to_policy_scale
-from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import leaves_of
 
@@ -173,7 +172,7 @@ class ContinuousModel(Model):
 
 
 @keras.saving.register_keras_serializable(package="tfrl")
-class ContinuousNetwork(ContinuousModel):
+class ContinuousNetwork(MemoriesModel, ContinuousModel):
     """The stock policy and critics, each with its own torso. Dropout acts in the critics only."""
 
     def __init__(
@@ -206,22 +205,13 @@ class ContinuousNetwork(ContinuousModel):
         ]
         self.critic_heads = [head(1, None, f"critic_{index}") for index in range(critics)]
         if recurrent:
-            self.memories = Memories(
-                spaces, recurrent, recurrent_size, layers[-2:], **torso_options
+            self._add_memories(
+                recurrent, recurrent_size, previous_action, layers[-2:], **torso_options
             )
-            self._set_memory(self.memories.size, previous_action)
         self._adopt_torsos(torso, layers)
 
-    def states_after(self, steps: Batch, role: Role | None = None) -> tf.Tensor:
-        return self.memories.states_after(self, steps, role)
-
     def call(self, observation: Any, training: bool = False, state: tf.Tensor | None = None) -> Any:
-        remembered, after = None, []
-        if self.state_size:
-            state = self.recall(observation, state)[1]["state"]
-            remembered, *after = self.memories(
-                observation, state, training=training, running=self._running_cells
-            )
+        remembered, after = self._policy_memory(observation, state, training)
         features = self.torso(observation, extra=remembered, training=training)
         heads = [self.mean] if self.log_std is None else [self.mean, self.log_std]
         outputs = (*(output(features) for output in heads), *after)
@@ -230,10 +220,8 @@ class ContinuousNetwork(ContinuousModel):
     def critics(
         self, observation: Any, action: tf.Tensor, training: bool, state: tf.Tensor | None = None
     ) -> Sequence[tf.Tensor]:
-        if self.state_size:
-            # The state goes on from step to step, so it must not hold what acting may lack.
-            seen = self.encoder.for_policy(observation)
-            action = tf.concat([action, self.memories.for_critics(seen, state, training)], -1)
+        if (remembered := self._critics_memory(observation, state, training)) is not None:
+            action = tf.concat([action, remembered], -1)
         inputs = [layer(observation, training=training) for layer in self.critic_features]
         inputs = inputs or [observation] * len(self.critic_heads)
         parts = zip(inputs, self.critic_torsos, self.critic_heads, strict=True)

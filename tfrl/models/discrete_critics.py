@@ -7,15 +7,14 @@ import tensorflow as tf
 
 from tfrl.models.actor_critic import ActorCriticModel
 from tfrl.models.history import Role
-from tfrl.models.memories import Memories
+from tfrl.models.memories import MemoriesModel
 from tfrl.models.pointer import action_head
 from tfrl.models.torsos import Torso, UserTorso, user_torsos
-from tfrl.spaces.batch import Batch
 from tfrl.spaces.description import Spaces
 
 
 @keras.saving.register_keras_serializable(package="tfrl")
-class DiscreteCriticsNetwork(ActorCriticModel):
+class DiscreteCriticsNetwork(MemoriesModel, ActorCriticModel):
     """A policy and several Q-critics, each with its own torso. `call` gives the lowest Q."""
 
     def __init__(
@@ -43,24 +42,15 @@ class DiscreteCriticsNetwork(ActorCriticModel):
             for index in range(critics)
         ]
         if recurrent:
-            self.memories = Memories(
-                spaces, recurrent, recurrent_size, layers[-2:], **torso_options
+            self._add_memories(
+                recurrent, recurrent_size, previous_action, layers[-2:], **torso_options
             )
-            self._set_memory(self.memories.size, previous_action)
         self._adopt_torsos(torso, layers)
-
-    def states_after(self, steps: Batch, role: Role | None = None) -> tf.Tensor:
-        return self.memories.states_after(self, steps, role)
 
     def call(
         self, observation: Any, training: bool = False, state: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, ...]:
-        remembered, after = None, []
-        if self.state_size:
-            state = self.recall(observation, state)[1]["state"]
-            remembered, *after = self.memories(
-                observation, state, training=training, running=self._running_cells
-            )
+        remembered, after = self._policy_memory(observation, state, training)
         features = self.torso(observation, extra=remembered, training=training, with_items=True)
         # Always in inference mode, so that a step of the policy moves no critic's statistics.
         lowest = tf.reduce_min(self._critics(observation, False, state), 0)
@@ -81,10 +71,7 @@ class DiscreteCriticsNetwork(ActorCriticModel):
         return policy, self.each_critic(observation, training)
 
     def _critics(self, encoded: Any, training: bool, state: tf.Tensor | None) -> tf.Tensor:
-        remembered = None
-        if self.state_size:
-            seen = self.encoder.for_policy(encoded)
-            remembered = self.memories.for_critics(seen, state, training)
+        remembered = self._critics_memory(encoded, state, training)
         pairs = zip(self.critic_torsos, self.critic_heads, strict=True)
         return tf.stack(
             [

@@ -50,12 +50,10 @@ class Memories(keras.layers.Layer):
         """The output `[B, H]` for the critics. It runs none of the policy's layers."""
         return self._run(Role.CRITIC, observation, state, training, None)[0]
 
-    def states_after(self, model: Model, steps: Batch, role: Role | None) -> tf.Tensor:
-        """As `Model.states_after`. With a `role`, the other one's memory stays as stored."""
-        raw, action, state = map_structure(
-            merge_leading, (steps.observation, steps.action, steps.state)
-        )
-        observation, keep = model.encode(raw), tf.cast(steps.continues, tf.float32)
+    def along(
+        self, observation: Any, state: tf.Tensor, keep: tf.Tensor, role: Role | None
+    ) -> tf.Tensor:
+        """The state after each step, as `remember` gives it. With a `role`, only that one moves."""
         half = self.size // 2
         parts = [
             self._run(own, observation, state, False, keep)[1][:, :half]
@@ -63,8 +61,7 @@ class Memories(keras.layers.Layer):
             else state[:, own * half : (own + 1) * half]
             for own in Role
         ]
-        after = model.with_action(tf.concat([*parts, state[:, self.size :]], -1), action)
-        return tf.reshape(after, steps.state.shape)
+        return tf.concat([*parts, state[:, self.size :]], -1)
 
     def _run(
         self, role: Role, observation: Any, state: tf.Tensor, training: bool, keep: tf.Tensor | None
@@ -74,3 +71,42 @@ class Memories(keras.layers.Layer):
         features = self.torsos[role](observation, training=training)
         (output,), after = remember([self.cells[role]], [features], own, keep)
         return output, after
+
+
+class MemoriesModel(Model):
+    """A stock model that may have `Memories`. Without them, each output of a memory is `None`."""
+
+    def states_after(self, steps: Batch, role: Role | None = None) -> tf.Tensor:
+        raw, action, state = map_structure(
+            merge_leading, (steps.observation, steps.action, steps.state)
+        )
+        observation, keep = self._call_inputs(raw), tf.cast(steps.continues, tf.float32)
+        after = self.memories.along(observation, state, keep, role)
+        return tf.reshape(self.with_action(after, action), steps.state.shape)
+
+    def _add_memories(
+        self, kind: str, units: int, previous_action: bool, layers: Sequence[Any], **options: Any
+    ) -> None:
+        self.memories = Memories(self.spaces, kind, units, layers, **options)
+        self._set_memory(self.memories.size, previous_action)
+
+    def _policy_memory(
+        self, observation: Any, state: tf.Tensor | None, training: bool
+    ) -> tuple[tf.Tensor | None, list[tf.Tensor]]:
+        """The output for the policy, and what `call` returns last: the next state, or nothing."""
+        if not self.state_size:
+            return None, []
+        state = self.recall(observation, state)[1]["state"]
+        output, after = self.memories(
+            observation, state, training=training, running=self._running_cells
+        )
+        return output, [after]
+
+    def _critics_memory(
+        self, observation: Any, state: tf.Tensor | None, training: bool
+    ) -> tf.Tensor | None:
+        if not self.state_size:
+            return None
+        state = self.recall(observation, state)[1]["state"]
+        # The state goes on from step to step, so it must not hold what acting may lack.
+        return self.memories.for_critics(self.encoder.for_policy(observation), state, training)
