@@ -49,6 +49,13 @@ def describe_error(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
+def first_line(error: BaseException | str) -> str:
+    """An error's own message, without the frame that Keras puts around it."""
+    lines = [line for line in str(error).splitlines() if line.strip()]
+    own = [line for line in lines if not line.startswith("Exception encountered when calling")]
+    return (own or [""])[0].replace("\x1b[1m", "").replace("\x1b[0m", "")[:300]
+
+
 def suggest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """Returns " Did you mean 'x'?" for the nearest of `known`, or "" if none is near."""
     matches = difflib.get_close_matches(word, list(known), n=1, cutoff=cutoff)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrl.envs.infos import numbers_in, row_of
 from tfrl.envs.vector import Envs, StepArrays, copy_observation
-from tfrl.errors import UsageError, import_extra, suggest
+from tfrl.errors import UsageError, first_line, import_extra, suggest
 from tfrl.machine import usable_cores
 from tfrl.spaces.description import Spaces
 
@@ -98,7 +98,7 @@ class PoolEnvs(Envs):
                 self._task, num_envs=count, seed=seed % (_SEEDS - count), **kwargs
             )
         except (TypeError, ValueError, AssertionError) as error:
-            reason = str(error).partition("\n")[0][:160]
+            reason = first_line(error)
             raise UsageError(f"env_kwargs do not fit EnvPool's {self._task}: {reason}") from None
         with warnings.catch_warnings():
             # A pool builds its float32 spaces at their first use, from float64 bounds.

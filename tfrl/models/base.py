@@ -9,8 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.errors import UsageError
-from tfrl.models.copying import first_line
+from tfrl.errors import UsageError, first_line
 from tfrl.models.encoder import ObservationEncoder, observed_mask
 from tfrl.models.heads import to_environment
 from tfrl.models.history import History, Role

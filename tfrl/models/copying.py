@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.errors import UsageError
+from tfrl.errors import UsageError, first_line
 from tfrl.models.layer_state import read_layer_state, write_adapted_state, write_layer_state
 from tfrl.models.sublayers import sublayers
 from tfrl.programs.tracing import added_losses
@@ -73,13 +73,6 @@ def _unpack(pickled: bytes, objects: dict[str, Any], attributes: list[dict[str, 
         _set_attributes(part, own)
     layer.has_learned = attributes[0].get("has_learned", False)
     return layer
-
-
-def first_line(error: BaseException) -> str:
-    """An error's own message, without the frame that Keras puts around it."""
-    lines = [line for line in str(error).splitlines() if line.strip()]
-    own = [line for line in lines if not line.startswith("Exception encountered when calling")]
-    return (own or [""])[0].replace("\x1b[1m", "").replace("\x1b[0m", "")[:300]
 
 
 def _refusal(layer: keras.Layer, reason: str) -> UsageError:

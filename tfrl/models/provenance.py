@@ -10,11 +10,10 @@ import numpy as np
 from tfrl.errors import UsageError
 from tfrl.models.base import Model
 from tfrl.models.sublayers import sublayers
+from tfrl.spaces.leaf import NO_BOUND
 
 # Observations between these sizes count as near unit scale.
 _SMALLEST, _LARGEST = 1e-3, 30.0
-# Environments write "no bound" as the largest float about as often as they write infinity.
-_NO_BOUND = 1e18
 _PREPROCESSING = (
     keras.layers.Normalization,
     keras.layers.Rescaling,
@@ -67,7 +66,7 @@ def require_unit_scale(model: Model, observation: Mapping[str, Any]) -> None:
             continue
         bounds = np.abs([leaf.space.low, leaf.space.high], dtype=float)
         size = float(np.abs(observation.get(leaf.name, 0.0)).max(initial=0))
-        size = max(size, bounds[bounds < _NO_BOUND].max(initial=0))
+        size = max(size, bounds[bounds < NO_BOUND].max(initial=0))
         if size and not _SMALLEST <= size <= _LARGEST:
             raise UsageError(
                 f"The {leaf.name} holds numbers of size {size:.3g}, and the network came with "

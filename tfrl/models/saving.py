@@ -5,14 +5,13 @@ from typing import Any
 
 import keras
 
-from tfrl.errors import UsageError
+from tfrl.errors import UsageError, first_line
 from tfrl.files import PathLike
 from tfrl.models.action_critics import ActionCriticNetwork
 from tfrl.models.actor_critic import ActorCriticNetwork
 from tfrl.models.bandit import BanditNetwork, CandidateBanditNetwork
 from tfrl.models.base import Model
 from tfrl.models.continuous import ContinuousNetwork
-from tfrl.models.copying import first_line
 from tfrl.models.discrete_critics import DiscreteCriticsNetwork
 from tfrl.models.parametric import ParametricQNetwork
 from tfrl.models.q import QNetwork

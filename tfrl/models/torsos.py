@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import keras
 import tensorflow as tf
 
-from tfrl.errors import UsageError
+from tfrl.errors import UsageError, first_line
 from tfrl.models.attention import Items, SetEncoder, pool
-from tfrl.models.copying import copy_architecture, copy_state, first_line
+from tfrl.models.copying import copy_architecture, copy_state
 from tfrl.models.dense import dense, initializer
 from tfrl.models.encoder import channels_last, mask_of_items
 from tfrl.models.renormalization import BatchRenormalization

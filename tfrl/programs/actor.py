@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.errors import UsageError
+from tfrl.errors import UsageError, first_line
 from tfrl.programs.conversion import to_litert, to_litert_cached
 from tfrl.programs.lite_runtime import LiteProgram, LiteRuntime
 from tfrl.programs.tracing import dependencies, with_values
@@ -92,7 +92,7 @@ class FastActor:
         try:
             self._use_litert(frozenset(large if self._calls >= _MIN_CALLS else ()))
         except Exception as error:  # The converter and the interpreter raise many kinds.
-            _report_fallback(str(error).strip().partition("\n")[0][:120])
+            _report_fallback(first_line(error))
 
     @property
     def copied(self) -> list[keras.Variable]:

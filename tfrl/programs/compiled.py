@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.configs.agent import AgentConfig
-from tfrl.errors import UsageError
+from tfrl.errors import UsageError, first_line
 from tfrl.machine import lacks_bfloat16
 from tfrl.ops.control import Metrics
 from tfrl.ops.trust_region import flatten
@@ -122,7 +122,7 @@ class CompiledFunction:
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
             if not self._xla:
                 raise
-            reason = error.message.strip().partition("\n")[0][:160]
+            reason = first_line(error.message)
             if self._bfloat16:
                 raise UsageError(f"precision=bfloat16 needs XLA, which fails: {reason}") from None
             logging.getLogger("tfrl").warning("Updating without XLA, which is slower: %s", reason)

@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.errors import TfrlError
+from tfrl.errors import TfrlError, first_line
 from tfrl.machine import free_memory_maps
 from tfrl.programs import cache
 from tfrl.programs.convolutions import rewrite_convolutions
@@ -166,10 +166,9 @@ def _require_memory_maps() -> None:
 
 
 def _report_fallback(error: Exception) -> None:
-    reason = str(error).strip().partition("\n")[0][:160]
     logging.getLogger("tfrl").warning(
         "tfrl cannot rewrite one of this model's graphs, so it runs as traced: more slowly, and "
         "without precision=bfloat16 if that is set (%s: %s).",
         type(error).__name__,
-        reason,
+        first_line(error),
     )
