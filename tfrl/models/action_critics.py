@@ -11,7 +11,8 @@ from tfrl.errors import UsageError
 from tfrl.models.actor_critic import ActorCriticModel
 from tfrl.models.dense import head
 from tfrl.models.pointer import action_head
-from tfrl.models.torsos import Torso, UserTorso, user_torsos
+from tfrl.models.torsos import Torso, UserTorso
+from tfrl.models.user_torsos import user_torsos
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.layout import leaves_of
 

@@ -16,7 +16,8 @@ from tfrl.models.history import Role
 from tfrl.models.inputs import APPLIED_LOG_PROB, NoiseSpec, require_probabilities
 from tfrl.models.pointer import action_head, without_padding
 from tfrl.models.recurrence import make_cell, remember, state_size_of, states_before
-from tfrl.models.torsos import Torso, UserTorso, flat_features, user_torsos
+from tfrl.models.torsos import Torso, UserTorso, flat_features
+from tfrl.models.user_torsos import user_torsos
 from tfrl.spaces.description import Spaces
 
 

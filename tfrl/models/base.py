@@ -29,7 +29,8 @@ from tfrl.models.pointer import without_padding
 from tfrl.models.requirements import require_stateless_layers, require_tensorflow_backend
 from tfrl.models.sublayers import sublayers
 from tfrl.models.summary import summary_text
-from tfrl.models.torsos import UserTorso, action_features, build_user_torsos, check_pointer_torso
+from tfrl.models.torsos import UserTorso, action_features
+from tfrl.models.user_torsos import build_user_torsos, check_pointer_torso
 from tfrl.ops.control import batch_size_of, merge_leading
 from tfrl.programs.program import Program
 from tfrl.programs.tracing import added_losses

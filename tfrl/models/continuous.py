@@ -16,7 +16,8 @@ from tfrl.models.history import Role
 from tfrl.models.inputs import NoiseSpec, observation_inputs, require_probabilities
 from tfrl.models.memories import MemoriesModel
 from tfrl.models.squashed import SquashedPolicy
-from tfrl.models.torsos import Torso, UserTorso, user_torsos
+from tfrl.models.torsos import Torso, UserTorso
+from tfrl.models.user_torsos import user_torsos
 from tfrl.ops.distributions import MultiCategorical
 from tfrl.spaces.actions import require_bounds, to_policy_scale
 from tfrl.spaces.description import Spaces

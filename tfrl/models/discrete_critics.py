@@ -9,7 +9,8 @@ from tfrl.models.actor_critic import ActorCriticModel
 from tfrl.models.history import Role
 from tfrl.models.memories import MemoriesModel
 from tfrl.models.pointer import action_head
-from tfrl.models.torsos import Torso, UserTorso, user_torsos
+from tfrl.models.torsos import Torso, UserTorso
+from tfrl.models.user_torsos import user_torsos
 from tfrl.spaces.description import Spaces
 
 

@@ -15,7 +15,8 @@ from tfrl.models.dense import head, set_bias
 from tfrl.models.inputs import NoiseSpec, PolicyStep, observation_inputs
 from tfrl.models.preprocessing import preprocess
 from tfrl.models.q import QModel, epsilon_greedy
-from tfrl.models.torsos import Torso, UserTorso, flat_features, user_torsos
+from tfrl.models.torsos import Torso, UserTorso, flat_features
+from tfrl.models.user_torsos import user_torsos
 from tfrl.spaces.actions import flatten_mask
 from tfrl.spaces.description import Spaces
 from tfrl.spaces.features import CANDIDATES, candidates_leaf, mark_missing, state_leaves

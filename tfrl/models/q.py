@@ -14,7 +14,8 @@ from tfrl.models.history import observations_of
 from tfrl.models.inputs import NoiseSpec, observation_inputs
 from tfrl.models.pointer import action_head, mean_over_actions, without_padding
 from tfrl.models.sublayers import computes_in_float16
-from tfrl.models.torsos import Torso, UserTorso, flat_features, user_torsos
+from tfrl.models.torsos import Torso, UserTorso, flat_features
+from tfrl.models.user_torsos import user_torsos
 from tfrl.ops.control import dense_gradients, merge_leading
 from tfrl.ops.distributions import MASKED, apply_mask, argmax, by_choice, select
 from tfrl.spaces.actions import require_only_choices
