@@ -1,4 +1,4 @@
-"""What an agent needs to know about an environment, and its form as plain data."""
+"""What an agent needs to know about an environment."""
 
 import copy
 import functools
@@ -15,6 +15,7 @@ from tfrl.formats import FORMAT_VERSION
 from tfrl.formats.spaces import upgrade_spaces
 from tfrl.spaces.layout import Layout
 from tfrl.spaces.leaf import Leaf, Path, key_of
+from tfrl.spaces.plain_data import space_as_data, space_from_data
 from tfrl.spaces.precision import precise_leaves
 
 _MAX_COLOURS = 4
@@ -181,7 +182,7 @@ class Spaces:
             (self.action_layout, other.action_layout),
         ):
             if _signature(layout) != _signature(other_layout):
-                if _as_data(layout.space) == _as_data(other_layout.space):
+                if space_as_data(layout.space) == space_as_data(other_layout.space):
                     raise UsageError(
                         f"The observation reaches {mine} with encode={self.encode}, but {theirs} "
                         f"with encode={other.encode}. Give both the same; make_env takes it too."
@@ -193,8 +194,8 @@ class Spaces:
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "observation": _as_data(self.observation),
-            "action": _as_data(self.action),
+            "observation": space_as_data(self.observation),
+            "action": space_as_data(self.action),
             "masked": self.masked,
             "frame_stack": self.frame_stack,
             "format_version": FORMAT_VERSION,
@@ -209,8 +210,8 @@ class Spaces:
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         data = upgrade_spaces(data)
         spaces = cls(
-            _from_data(data["observation"]),
-            _from_data(data["action"]),
+            space_from_data(data["observation"]),
+            space_from_data(data["action"]),
             masked=data["masked"],
             frame_stack=data["frame_stack"],
             features=data.get("features"),
@@ -255,17 +256,6 @@ class Spaces:
         return True
 
 
-class _IgnoredSpace(gym.Space[Any]):
-    """Stands for a stored space, such as a Text, of which tfrl keeps only the name."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        self.name = name
-
-    def __repr__(self) -> str:
-        return self.name
-
-
 def _has_channels_first(first: int, middle: int, last: int) -> bool:
     if min(first, last) <= _MAX_COLOURS:
         return last > _MAX_COLOURS
@@ -288,69 +278,3 @@ def _brief(space: Any) -> str:
     if isinstance(space, gym.Box):
         return f"Box(shape={space.shape}, {space.dtype})"
     return " ".join(str(space).split())
-
-
-def _as_data(space: Any) -> dict[str, Any]:
-    if isinstance(space, gym.Dict):
-        return {
-            "type": "Dict",
-            "items": [[key, _as_data(space[key])] for key in sorted(space.spaces)],
-        }
-    if isinstance(space, gym.Tuple):
-        return {"type": "Tuple", "items": [_as_data(part) for part in space.spaces]}
-    if isinstance(space, gym.MultiBinary):
-        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
-    if isinstance(space, gym.Box):
-        bounds = {"low": _bound_as_data(space.low), "high": _bound_as_data(space.high)}
-        return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
-    if isinstance(space, gym.Sequence):
-        return {"type": "Sequence", "item": _as_data(space.feature_space), "stack": space.stack}
-    if isinstance(space, gym.Graph):
-        edge = None if space.edge_space is None else _as_data(space.edge_space)
-        return {"type": "Graph", "node": _as_data(space.node_space), "edge": edge}
-    if not isinstance(space, gym.Discrete | gym.MultiDiscrete):
-        name = space.name if isinstance(space, _IgnoredSpace) else type(space).__name__
-        return {"type": "Ignored", "name": name}
-    is_single = isinstance(space, gym.Discrete)
-    return {
-        "type": "Discrete" if is_single else "MultiDiscrete",
-        "n": np.asarray(getattr(space, "n" if is_single else "nvec")).tolist(),
-        "start": np.asarray(space.start).tolist(),
-        "dtype": str(space.dtype),
-    }
-
-
-def _bound_as_data(bound: np.ndarray) -> list[Any]:
-    """One entry if all are equal. Infinities are text, because JSON has none."""
-    values = bound.ravel()
-    kept = values[:1] if np.all(values == values[0]) else values
-    return [value if np.isfinite(value) else str(value) for value in kept.tolist()]
-
-
-def _from_data(data: Mapping[str, Any]) -> gym.Space[Any]:
-    kind = data["type"]
-    if kind == "Dict":
-        return gym.Dict({key: _from_data(part) for key, part in data["items"]})
-    if kind == "Tuple":
-        return gym.Tuple([_from_data(part) for part in data["items"]])
-    if kind == "MultiBinary":
-        return gym.MultiBinary(data["n"])
-    if kind == "Sequence":
-        return gym.Sequence(_from_data(data["item"]), stack=data["stack"])
-    if kind == "Graph":
-        return gym.Graph(_from_data(data["node"]), data["edge"] and _from_data(data["edge"]))
-    if kind == "Ignored":
-        return _IgnoredSpace(data["name"])
-    dtype: Any = np.dtype(data["dtype"])
-    if kind == "Box":
-        low, high = (
-            np.resize(
-                np.array([float(x) if isinstance(x, str) else x for x in data[side]], dtype),
-                data["shape"],
-            )
-            for side in ("low", "high")
-        )
-        return gym.Box(low, high, tuple(data["shape"]), dtype)
-    if kind == "Discrete":
-        return gym.Discrete(data["n"], start=data["start"], dtype=dtype)
-    return gym.MultiDiscrete(data["n"], start=data["start"], dtype=dtype)
