@@ -91,6 +91,20 @@ def test_rewards_get_what_they_ask_for_and_add_up():
     np.testing.assert_equal(score(lambda p, c: [1, None, 0]).total, [1, np.nan, 0])
 
 
+def test_a_reward_that_extends_a_chat_leaves_the_prompts_as_they_are():
+    def by_position(chats, answers):
+        for chat, answer in zip(chats, answers, strict=True):
+            chat += answer
+        return [len(chat) for chat in chats]
+
+    def by_name(prompts, completions):
+        return by_position(prompts, completions)
+
+    rows = read_prompts([CHAT]) * 2
+    scores = Rewards([by_position, by_name])(rows, ["x", "y"], [[7], [8]])
+    assert scores.total.tolist() == [4, 4] and rows[0] == {"prompt": CHAT}
+
+
 def test_async_rewards_share_a_semaphore_across_calls_and_wait_side_by_side():
     limit, meeting = asyncio.Semaphore(1), asyncio.Barrier(2)
 

@@ -111,9 +111,9 @@ def _call(function: Callable[..., Any], columns: Columns) -> Any:
     """Passes what `function` takes: by name, or else prompts and completions by position."""
     parameters = inspect.signature(function).parameters
     takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    # A reward may append its answer to the messages.
+    columns = columns | {"prompts": [copy.deepcopy(prompt) for prompt in columns["prompts"]]}
     named = {name: list(x) for name, x in columns.items() if takes_all or name in parameters}
-    if "prompts" in named:  # A reward may append its answer to the messages.
-        named["prompts"] = [copy.deepcopy(prompt) for prompt in named["prompts"]]
     first = [p for p in parameters.values() if p.kind is not p.VAR_KEYWORD][:2]
     is_by_name = all(p.name in named or p.default is not p.empty for p in first)
     if is_by_name or first[0].name in ("completions", "completion_ids"):
