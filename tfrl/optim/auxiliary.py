@@ -23,15 +23,16 @@ class AuxiliaryLosses:
 
     def __init__(self, model: Model, step_info: Sequence[str]) -> None:
         self._model, self._batch = model, model.example_batch(2)
-        self._names = list(self._losses_leaving_weights())
-        for key in self._batch.info.keys() - set(step_info):
+        self._names = list(self._trial_losses())
+        if unlisted := self._batch.info.keys() - set(step_info):
             raise UsageError(
-                f"auxiliary_losses reads batch.info[{key!r}], which step_info does not list."
-                f"{suggest(key, step_info)} Give step_info=[{key!r}]."
+                f"auxiliary_losses reads batch.info[{min(unlisted)!r}], which step_info does not "
+                f"list.{suggest(min(unlisted), step_info)} Give "
+                f"step_info={[*step_info, *sorted(unlisted)]}."
             )
         self.weights: list[keras.Variable] = []
         if self._names:
-            self.weights = dependencies(self._losses_leaving_weights, model.trainable_variables)[0]
+            self.weights = dependencies(self._trial_losses, model.trainable_variables)[0]
             # The sum of each loss over an update, and then how many terms each sum has.
             self._sums = tf.Variable(tf.zeros(len(self._names) + 1), trainable=False)
 
@@ -62,12 +63,15 @@ class AuxiliaryLosses:
 
     def means(self, others: Metrics) -> Metrics:
         """Since `begin`, to go with the update's `others`. NaN if there was no gradient step."""
-        for name in others.keys() & self._names:
-            raise UsageError(f"The algorithm logs {name!r} itself. Rename that auxiliary loss.")
+        if taken := others.keys() & self._names:
+            raise UsageError(
+                f"The algorithm logs {min(taken)!r} itself. Rename that auxiliary loss."
+            )
         means = tf.unstack(self._sums[:-1] / self._sums[-1]) if self else []
         return dict(zip(self._names, means, strict=True))
 
-    def _losses_leaving_weights(self) -> Metrics:
+    def _trial_losses(self) -> Metrics:
+        """The losses, by a pass that changes no variable."""
         found: Metrics = {}
         added_losses(lambda: found.update(self._losses()))
         return found
