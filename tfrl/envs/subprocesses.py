@@ -119,8 +119,9 @@ class SubprocessEnvs(Envs):
         shares = [range(rows.start, rows.stop) for rows in self._rows]
         arguments = [({str(i - own[0]): states[str(i)] for i in own},) for own in shares]
         reasons = self._ask("load", arguments)
-        for question in (reason for reason in reasons if isinstance(reason, UsageError)):
-            raise question
+        for reason in reasons:
+            if isinstance(reason, UsageError):
+                raise reason
         return next(filter(None, reasons), None)
 
     def _gather(self, replies: list[Any]) -> None:

@@ -75,7 +75,7 @@ class Source:
         raise NotImplementedError
 
     def report_errors(self, index: tf.Tensor, error: tf.Tensor) -> None:
-        """Hears the absolute TD errors `[B]` of a minibatch."""
+        """Takes the absolute TD errors `[B]` of a minibatch."""
 
 
 class ReplaySource(Source):

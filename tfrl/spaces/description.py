@@ -120,7 +120,8 @@ class Spaces:
         layout = self.observation_layout
         known = {key_of(part.path[:n]) for part in layout.parts for n in range(len(part.path) + 1)}
         known -= {WHOLE}
-        for key in sorted(set(keys) - known):
+        if unknown := set(keys) - known:
+            key = min(unknown)
             listing = f"Its keys are {', '.join(sorted(known)[:20])}."
             raise UsageError(
                 f"critic_only names {key!r}, which the observation lacks.{suggest(key, known)} "

@@ -45,8 +45,8 @@ class Structure:
         self.tree = self._walk(space, (), None, 0)
 
     def _check_keys(self, space: Any, known: set[str]) -> None:
-        for key in sorted(self._encodings.keys() - known):
-            keys = sorted(known - {WHOLE})
+        if unknown := self._encodings.keys() - known:
+            key, keys = min(unknown), sorted(known - {WHOLE})
             listing = f"Its keys are {', '.join(keys[:20])}."
             if not keys:
                 example = _example((), self._encodings[key].kind)
