@@ -91,21 +91,15 @@ def evaluate(
         >>> result.returns.shape
         (3,)
     """
+    agent = open_player(agent)
     options = {"env_backend": env_backend, "env_kwargs": env_kwargs, "wrappers": wrappers}
-    return evaluate_in_arena(
-        open_player(agent),
-        Arena(env, options, opponent, cost_limits or {}),
-        log=log,
-        cost_limits=cost_limits,
-        episodes=episodes,
-        seed=seed,
-        deterministic=deterministic,
-        max_steps=max_steps,
-    )
+    arena = Arena.around(agent, env, cost_limits, opponent=opponent, **options)
+    play = {"episodes": episodes, "seed": seed, "deterministic": deterministic}
+    return evaluate_in_arena(agent, arena, log, max_steps=max_steps, **play)
 
 
 def evaluate_in_arena(
-    who: Any, arena: Arena, *, log: PathLike | None = None, cost_limits: Any = None, **play: Any
+    who: Any, arena: Arena, log: PathLike | None = None, **play: Any
 ) -> EvaluationResult:
     """`play` holds `episodes`, `seed`, `deterministic` and `max_steps`, as for `evaluate`."""
     with contextlib.ExitStack() as cleanup:
@@ -118,8 +112,8 @@ def evaluate_in_arena(
             opponent = open_player(arena.opponent, "opponent")
             return GameEvaluator(who, envs, opponent=opponent, **play)()
         if log is None:
-            return Evaluator(who, envs, cost_limits=cost_limits, **play)()
+            return Evaluator(who, envs, cost_limits=arena.cost_limits, **play)()
         import_extra("pyarrow", "logs")
         from tfrl.training.episode_log import LoggingEvaluator
 
-        return LoggingEvaluator(who, envs, path=log, cost_limits=cost_limits, **play)()
+        return LoggingEvaluator(who, envs, path=log, cost_limits=arena.cost_limits, **play)()
