@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,11 +16,7 @@ from tfrl.runs.archive import read_archive
 
 TINY = ["--algo=a2c", "--num_envs=1", "--rollout_length=6", "--steps=6", "--run_eagerly"]
 NEW = "--algo=a2c --env=CartPole-v1 --preset=none"
-
-
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
 
 def test_flags_beat_the_flagfile_which_beats_the_preset(tmp_path, capfd):
@@ -45,6 +42,7 @@ def test_the_suggested_commands_work_for_a_run_with_the_users_code(capfd):
     assert "Mean return 12.00" in call(evaluate, capfd, *suggested["evaluate"])[1]
     quick = ["--episodes=1", "--noise=", "--bias=", "--delay="]
     assert call(report, capfd, *suggested["report"], *quick)[1] == "Wrote my run/report.html\n"
+    assert "--transforms=module:Unchanged" in Path("my run/report.html").read_text("utf-8")
     for missing in code:
         others, name = [flag for flag in code if flag != missing], missing.partition("=")[0]
         assert_short_error(call(evaluate, capfd, "my run", *others), name)

@@ -26,7 +26,7 @@ def test_a_linear_policys_shares_are_those_of_its_variance_whatever_the_units():
 
 def test_inputs_that_matter_only_together_share_the_effect():
     env = vectors(lambda rng: rng.normal(size=3), action_space=Discrete(2))
-    found = explain(lambda x: int(x[0] * x[2] > 0), env)
+    found = explain(lambda x: int(x[0] * x[2] > 0), env, np.array(NAMES))
     assert found.importance == pytest.approx({"a": 0.5, "c": 0.5, "b": 0}, abs=0.04)
     response = found.response("a", "c")
     first, second = np.meshgrid(*response.values, indexing="ij")

@@ -129,12 +129,7 @@ def describe(spaces: Spaces, has_memory: bool, names: Names) -> tuple[list[Input
     inputs, outputs = _inputs(spaces), _outputs(spaces)
     if isinstance(names, str):
         raise UsageError(f"names must be a list or a mapping, got {names!r}.")
-    if names and not isinstance(names, Mapping):
-        if len(names) != len(inputs):
-            own = listed([x.name for x in inputs])
-            raise UsageError(f"names lists {len(names)}, but there are {len(inputs)}: {own}.")
-        names = {x.name: name for x, name in zip(inputs, names, strict=True)}
-    renaming: Mapping[str, str] = names or {}  # type: ignore[assignment]
+    renaming = names if isinstance(names, Mapping) else _in_order(inputs, names)
     for name in renaming:
         find([*inputs, *outputs], name)  # type: ignore[type-var]
     inputs, outputs = _renamed(inputs, renaming), _renamed(outputs, renaming)
@@ -151,6 +146,16 @@ def find(known: Sequence[Named], name: str, what: str = "input") -> Named:
     names = [item.name for item in known]
     hint = suggest(str(name), names) or f" There are: {listed(names) or 'none'}."
     raise UsageError(f"There is no {what} {name!r}.{hint}")
+
+
+def _in_order(inputs: list[Input], names: Sequence[str] | None) -> dict[str, str]:
+    """The new name of each input. `names` may be an array, such as a table's columns."""
+    if names is None or not len(names):
+        return {}
+    if len(names) != len(inputs):
+        own = listed([x.name for x in inputs])
+        raise UsageError(f"names lists {len(names)}, but there are {len(inputs)}: {own}.")
+    return {x.name: name for x, name in zip(inputs, names, strict=True)}
 
 
 def _renamed(items: list[Named], names: Mapping[str, str]) -> list[Named]:

@@ -41,7 +41,9 @@ def train_command(record: Mapping[str, Any], config: type[Config]) -> str:
         settings |= _changed(record[kind]["reading"], DATASETS[kind])
     settings |= _changed(record["settings"], config) | _changed(record["run"], RunConfig)
     settings |= dict.fromkeys(record["user_code"], _OWN_CODE)
-    settings |= {name: record[name] for name in ("transforms", "init_from") if record.get(name)}
+    transforms = [f"module:{name}" for name in record.get("transforms", ())]
+    others = {"transforms": transforms, "init_from": record["init_from"]}
+    settings |= {name: value for name, value in others.items() if value}
     return _command(["train", "--preset=none"], settings)
 
 
