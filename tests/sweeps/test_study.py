@@ -57,7 +57,7 @@ def test_a_study_prunes_goes_on_after_divergence_and_finds_the_optimum(tmp_path)
     assert 5e-4 < rate < 2e-3 and study.best().value == pytest.approx(closeness(rate) + 9)
 
 
-def test_a_study_in_two_sittings_equals_one_in_one(tmp_path):
+def test_a_resumed_study_equals_one_that_never_stopped(tmp_path):
     work(tmp_path / "parts", 4)
     parts, whole = work(tmp_path / "parts", 11), work(tmp_path / "whole", 11)
     assert attributes(parts, "changes") == attributes(whole, "changes")

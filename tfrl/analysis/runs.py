@@ -120,7 +120,8 @@ class RunInMemory(StoredRun):
             run.trainer.evaluation_means
         )
         # Batches have one size, so this one row converts any step into updates.
-        self.metrics = _columns([{"step": run.agent.steps, "updates": run.agent.updates}])
+        end = {"step": run.agent.steps, "seconds": run.trainer.seconds}
+        self.metrics = _columns([end | {"updates": run.agent.updates}])
 
 
 @dataclasses.dataclass(frozen=True)

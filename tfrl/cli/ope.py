@@ -34,7 +34,8 @@ flags.DEFINE_string(
 flags.DEFINE_multi_string(
     "learned_from",
     None,
-    "A log that a run of an earlier release learned from, to leave its rows out. Repeatable.",
+    "A log that the run learned from, online or in an earlier release, to leave its rows out. "
+    "Repeatable.",
     flag_values=FLAGS,
 )
 flags.DEFINE_boolean(

@@ -12,7 +12,7 @@ from tfrl.errors import UsageError
 
 _FOR_READING = ("columns", "time_limit", "encoding", "action_scale", "missing_reward")
 DEMO_SETTINGS = ("demos", "demo_episodes", *_FOR_READING, "accept_changed_data")
-# The settings that name files. Files may move between sittings.
+# The settings that name files. The files may have moved when a run resumes.
 SOURCES = ("data", "demos", "prefill")
 PLACES = (*SOURCES, "validation_data", "action_features")
 

@@ -12,9 +12,9 @@ from tfrl.logs import Log
 from tfrl.origins import origin_of
 from tfrl.runs.archive import read_archive, write_archive
 from tfrl.runs.directory import RunDirectory
+from tfrl.runs.plan import DATASETS
 
 _FILE = "learned_rows.zip"
-_DATASETS = ("log", "demos", "prefill")
 
 
 def inherit_rows(
@@ -62,7 +62,7 @@ def _stored(run: RunDirectory, descendants: tuple[Any, ...] = ()) -> list[Learne
     if not run.holds_run() or run.path in descendants:
         return [LearnedLog(None)]
     description = run.description(kind=None)
-    own = [LearnedLog(None, description[k]["fingerprint"]) for k in _DATASETS if k in description]
+    own = [LearnedLog(None, description[k]["fingerprint"]) for k in DATASETS if k in description]
     parent = description["init_from"]
     inherited = _stored(RunDirectory(parent), (*descendants, run.path)) if parent else []
     return [*(LearnedLog(log.rows) for log in inherited), *own]

@@ -147,7 +147,7 @@ class Study:
                 self._study.tell(trial.number, state=states.FAIL, skip_if_finished=True)
 
     def _ask(self, number: int, space: Space) -> Any:
-        # A sampler that was seeded once would repeat its first draws in each process and sitting.
+        # Seeded only once, a sampler would repeat its first draws in each process and on resuming.
         seeds = np.random.default_rng([self._seed, number]).integers(2**31, size=2).tolist()
         self._study.sampler = self._optuna.samplers.TPESampler(
             n_startup_trials=_RANDOM_TRIALS, seed=seeds[0], multivariate=False

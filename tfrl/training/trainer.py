@@ -150,7 +150,7 @@ class Trainer(Generic[LearnerT]):
         """Trains until the agent has seen `steps` or made `updates` in total, in whole batches."""
         self._set_target(steps, updates)
         if self.evaluator is None and self.criterion.text != "return":
-            raise UsageError("best_by needs evaluations. Set eval_every, and if need be eval_env.")
+            raise UsageError("best_by needs evaluations. Give the Trainer an evaluator.")
         self.stop_reason, self.interrupted, self.activity = None, False, None
         self._clock = time.perf_counter()
         with contextlib.ExitStack() as ending:
