@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -55,6 +56,22 @@ def saved_steps(run_dir="a"):
     return [int(path.stem) for path in RunDirectory(run_dir).checkpoints.paths()]
 
 
+@pytest.fixture(scope="module")
+def after_four_updates():
+    return train(run_dir=None, steps=24).agent.policy_state()
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return train(run_dir=tmp_path_factory.mktemp("finished")).run_dir
+
+
+@pytest.fixture
+def finished(original, in_an_empty_folder):
+    """A copy of a finished run, as the folder `a`."""
+    return shutil.copytree(original, Path("a"))
+
+
 def hang():
     os.kill(os.getpid(), signal.SIGINT)
     time.sleep(600)
@@ -69,14 +86,13 @@ def hang():
     ],
     ids=["raises", "nan", "hangs"],
 )
-def test_a_failing_environment_costs_no_update(monkeypatch, fault, error):
+def test_a_failing_environment_costs_no_update(after_four_updates, monkeypatch, fault, error):
     monkeypatch.setattr(signals, "GRACE_SECONDS", 0.05)
-    healthy = train(run_dir=None, steps=24).agent.policy_state()
     FAULT["do"] = fault
     with pytest.raises(error):
         train()
     assert saved_steps()[-1] == 24
-    np.testing.assert_equal(tfrl.load("a", which="last").policy_state(), healthy)
+    np.testing.assert_equal(tfrl.load("a", which="last").policy_state(), after_four_updates)
     assert resume().agent.updates == 6
     assert column(Path("a"), "metrics", "step") == [6, 12, 18, 24, 30, 36]
 
@@ -86,9 +102,16 @@ def test_checkpoints_also_come_by_time():
     assert saved_steps() == [0, 6, 12, 18]
 
 
+TALKATIVE = """
+import tfrl.cli.main, tfrl.training.progress
+tfrl.training.progress._SECONDS_PER_LINE = 0
+tfrl.cli.main.main()
+"""
+
+
 def test_a_closed_output_pipe_saves_the_run():
     flags = ["--algo=a2c", "--env=tests.remote.toys:Picky-v0", "--steps=100000000", "--run_dir=a"]
-    command = [sys.executable, "-m", "tfrl", "train", *flags, "--run_eagerly", "--eval_every=0"]
+    command = [sys.executable, "-c", TALKATIVE, "train", *flags, "--run_eagerly", "--eval_every=0"]
     variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     process = subprocess.Popen(command, stderr=subprocess.PIPE, env=variables)
     next(line for line in process.stderr if b"steps" in line)
@@ -130,15 +153,14 @@ def test_a_folder_that_is_renamed_stops_the_run_which_resumes_there():
     assert os.listdir() == ["b"] and resume("b").agent.steps == 36
 
 
-def test_a_run_that_is_resumed_with_fewer_steps_is_not_changed(caplog):
-    before = files(train().run_dir)
+def test_a_run_that_is_resumed_with_fewer_steps_is_not_changed(finished, caplog):
+    before = files(finished)
     resume(steps=6)
-    assert files(Path("a")) == before and "already made 36" in caplog.text
+    assert files(finished) == before and "already made 36" in caplog.text
 
 
 @pytest.mark.parametrize("damage", [lambda x: x[:-30], lambda x: x[:-30] + b"\0" * 30])
-def test_rows_that_a_table_has_lost_are_named_and_episodes_come_back(damage, caplog):
-    train()
+def test_rows_that_a_table_has_lost_are_named_and_episodes_come_back(finished, damage, caplog):
     for table in (Path("a/episodes.csv"), Path("a/metrics.csv")):
         table.write_bytes(damage(table.read_bytes()))
     resume(steps=42)
@@ -146,8 +168,7 @@ def test_rows_that_a_table_has_lost_are_named_and_episodes_come_back(damage, cap
     assert "episodes.csv has lost" in caplog.text
 
 
-def test_tensorboard_keeps_the_distances_in_time_over_a_resume():
-    train()
+def test_tensorboard_keeps_the_distances_in_time_over_a_resume(finished):
     resume(steps=42)
     (file,) = Path("a/tensorboard").iterdir()
     events = [event_pb2.Event.FromString(x.numpy()) for x in tf.data.TFRecordDataset(str(file))]

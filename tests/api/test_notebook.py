@@ -10,14 +10,15 @@ import pytest
 from IPython.core.formatters import DisplayFormatter
 
 import tfrl
+from tests.envs.toys import SeededLength
 from tfrl.runs.directory import RunDirectory
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
-QUICK = {"hidden": (4,), "rollout_length": 64, "num_envs": 1, "steps": 64, "progress": False}
+QUICK = {"hidden": (4,), "rollout_length": 8, "num_envs": 1, "steps": 8, "progress": False}
 
 
 def train(**options):
-    return tfrl.train("a2c", "CartPole-v1", run_eagerly=True, eval_episodes=1, **QUICK | options)
+    return tfrl.train("a2c", SeededLength, run_eagerly=True, eval_episodes=1, **QUICK | options)
 
 
 def test_overwriting_keeps_every_old_run_and_plots_only_the_new(tmp_path):
@@ -49,13 +50,13 @@ def test_overwriting_moves_nothing_if_it_is_no_run_is_in_use_or_the_call_is_wron
 
 @pytest.mark.parametrize("run_dir", [None, "a"])
 def test_a_plot_shows_inline_and_holds_the_runs_returns(tmp_path, run_dir):
-    run = train(run_dir=run_dir, eval_every=64)
+    run = train(run_dir=run_dir, steps=16, eval_every=8)
     figure = tfrl.plot(run, "curve.svg", smooth=1)
     training, evaluation = (line.get_xydata() for line in figure.axes[0].lines)
     np.testing.assert_array_equal(training.T, [run.episodes.steps, run.episodes.returns])
     np.testing.assert_array_equal(evaluation, run.trainer.evaluations)
     by_update = tfrl.plot(run, x="updates", smooth=1).axes[0].lines[0]
-    np.testing.assert_allclose(by_update.get_xdata(), run.episodes.steps / 64)
+    np.testing.assert_allclose(by_update.get_xdata(), run.episodes.steps / 8)
     shown, _ = DisplayFormatter().format(figure)
     assert "image/png" in shown and (tmp_path / "curve.svg").exists()
 

@@ -19,6 +19,7 @@ from benchmarks.wrappers import try_wrapper
 from tests.envs.test_copies import moon_hopper
 from tests.envs.test_state import Client, wander
 from tests.envs.toys import Counter, Graded, Masked
+from tests.training.scripted import At
 from tfrl.envs.copies import dumps_for_worker
 from tfrl.origins import origin_of
 
@@ -32,15 +33,6 @@ def train(env, **settings):
 
 def resume(env, run_dir, **settings):
     return tfrl.train(env=env, run_dir=run_dir, resume=True, progress=False, **settings)
-
-
-class AfterUpdate(tfrl.Callback):
-    def __init__(self, number, action):
-        self.number, self.action = number, action
-
-    def on_update(self, trainer, metrics):
-        if trainer.agent.updates == self.number:
-            self.action()
 
 
 def script(pay, ending="None"):
@@ -62,7 +54,7 @@ class Shop(Counter):
 
 def test_a_scripts_class_keeps_its_globals_in_training_and_evaluation(tmp_path):
     names = script("LEVEL['value']")
-    promote = AfterUpdate(1, lambda: names["LEVEL"].update(value=2))
+    promote = At(1, lambda: names["LEVEL"].update(value=2))
     run = train(names["Shop"](), steps=9, run_dir=tmp_path, checkpoint_every=3, callbacks=promote)
     assert run.episodes.returns.tolist() == [3, 6, 6] and run.trainer.last_score == 6
 
@@ -83,9 +75,7 @@ def test_after_a_crash_the_mended_class_goes_on_from_the_last_update(
 def test_the_instance_handed_to_a_resume_is_the_one_that_steps(tmp_path):
     train(Graded(), steps=3, run_dir=tmp_path)
     env = Graded()
-    run = resume(
-        env, tmp_path, steps=12, callbacks=AfterUpdate(2, lambda: setattr(env, "level", 7))
-    )
+    run = resume(env, tmp_path, steps=12, callbacks=At(2, lambda: setattr(env, "level", 7)))
     assert run.episodes.returns.tolist() == [2, 2, 2, 2, 14, 14] and env.episode == 7
 
 
@@ -132,7 +122,7 @@ def test_a_simulators_run_resumes_bit_for_bit(name, module, tmp_path, caplog):
     options = {"steps": 60, "rollout_length": 15, "num_envs": 1, "eval_every": 0, "cnn": "none"}
     whole = train(name, **options)
     with pytest.raises(ZeroDivisionError):
-        train(name, run_dir=tmp_path, callbacks=AfterUpdate(2, lambda: 1 / 0), **options)
+        train(name, run_dir=tmp_path, callbacks=At(2, lambda: 1 / 0), **options)
     weights = resume(None, tmp_path).agent.model.get_weights()
     np.testing.assert_equal(weights, whole.agent.model.get_weights())
     assert "restart" not in caplog.text

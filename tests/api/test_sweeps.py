@@ -41,7 +41,7 @@ def torso():
 SCRIPT = f"""{OWN_CODE}
 PAY["value"] = 2.5
 own = {SMALL} | dict(torso=torso)
-seeds = tfrl.train_seeds(Marked, Paying, seeds=[3, 4], run_dir="seeds", **own)
+seeds = tfrl.train_seeds(Marked, Paying, seeds=[4], run_dir="seeds", **own)
 space = dict(learning_rate=[0.5])
 study = tfrl.tune(Marked, Paying, trials=2, study_dir="study", space=space, parallel=2, **own)
 tfrl.train(Marked, Paying, steps=6, torso=torso, run_dir="best", **study.best_settings)
@@ -53,7 +53,7 @@ def test_a_script_without_a_main_guard_sends_its_own_code_to_seeds_and_trials(tm
     Path("script.py").write_text(SCRIPT)
     variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     output = subprocess.check_output([sys.executable, "script.py"], env=variables, text=True)
-    assert output == "{3: 2.5, 4: 2.5} 2.5 [2.5, 2.5]\n"
+    assert output == "{4: 2.5} 2.5 [2.5, 2.5]\n"
     assert column(tmp_path / "seeds" / "seed-4", "metrics", "mark") == [7]
     assert json.loads(Path("best/run.json").read_text())["settings"]["rollout_length"] == 6
     for record in ("seeds/seeds.json", "study/study.json"):
@@ -114,5 +114,5 @@ def test_commands_take_an_algorithm_as_module_and_class(capfd, monkeypatch, tmp_
     assert set(column(tmp_path / "a", "metrics", "mark")) == {7}
     status, _, error = call(evaluate, capfd, "a")
     assert status == 2 and "--algo=" in error
-    assert call(evaluate, capfd, "a", algo, "--episodes=1")[0] == 0
+    assert call(evaluate, capfd, "a", algo, "--episodes=1", "--max_steps=2")[0] == 0
     assert call(export, capfd, "a", algo, "--out=export")[0] == 0

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import subprocess
 import sys
 from unittest import mock
@@ -32,6 +33,13 @@ def call(command, capfd, *arguments):
         command.main([str(argument) for argument in arguments])
     command.FLAGS.unparse_flags()
     return stop.value.code, *capfd.readouterr()
+
+
+def run_here(jobs, parallel):
+    """Stands in for `run_locally`, whose processes would each import TensorFlow."""
+    for index, job in enumerate(jobs):
+        pickle.loads(job.work)()
+        yield index, 0
 
 
 def without_tensorflow(*arguments):

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 import tfrl
+from tests.cli.commands import call
 from tfrl.cli import export, record
 
 PLAYER = Path(__file__).parents[2] / "examples" / "serve_export.py"
@@ -26,25 +27,17 @@ def run_dir(tmp_path_factory):
     return folder
 
 
-def status(command, *arguments):
-    command.FLAGS.unparse_flags()
-    with pytest.raises(SystemExit) as stop:
-        command.main(list(map(str, arguments)))
-    return stop.value.code
-
-
 def test_a_trained_export_plays_cartpole_to_500_without_tfrl(run_dir, tmp_path, capfd):
-    capfd.readouterr()
-    assert status(export, run_dir, f"--out={tmp_path}", "--which=last", "--json") == 0
-    path = json.loads(capfd.readouterr().out)["path"]
-    assert path == str(tmp_path / "1")
+    status, out, _ = call(export, capfd, run_dir, f"--out={tmp_path}", "--which=last", "--json")
+    path = json.loads(out)["path"]
+    assert (status, path) == (0, str(tmp_path / "1"))
     command = [sys.executable, "-c", WITHOUT_TFRL, PLAYER, path, "CartPole-v1", "--episodes=3"]
     assert subprocess.check_output(command, text=True) == "return 500\n" * 3
 
 
 def test_record_shows_each_step_of_each_episode(run_dir, capfd):
-    assert status(record, run_dir, "--episodes=2", "--max_steps=12", "--width=300") == 0
-    assert capfd.readouterr().out.count("Return 12.00 in 12 steps (--max_steps).") == 2
+    status, out, _ = call(record, capfd, run_dir, "--episodes=2", "--max_steps=12", "--width=300")
+    assert status == 0 and out.count("Return 12.00 in 12 steps (--max_steps).") == 2
     with Image.open(run_dir / "policy.gif") as gif:
         assert gif.size == (300, 200)
         assert sum(frame.info["duration"] for frame in ImageSequence.Iterator(gif)) == 2 * 13 * 20
@@ -61,7 +54,7 @@ def test_record_shows_each_step_of_each_episode(run_dir, capfd):
 )
 def test_a_mistake_is_one_line(run_dir, tmp_path, monkeypatch, capfd, command, flags, message):
     monkeypatch.chdir(tmp_path)
-    assert status(command, run_dir, *flags) == 2
-    (line,) = capfd.readouterr().err.splitlines()
-    assert message in line
+    status, _, err = call(command, capfd, run_dir, *flags)
+    (line,) = err.splitlines()
+    assert status == 2 and message in line
     assert not list(tmp_path.iterdir())

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.commands import ENV, NEW, TINY, assert_short_error, call
+from tests.cli.commands import ENV, NEW, TINY, assert_short_error, call, run_here
 from tests.training.logs import column
 from tfrl.cli import train
 from tfrl.cli.training import resume_command
@@ -13,7 +13,7 @@ from tfrl.runs.request import Request
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
 
-def test_a_failed_seed_loses_no_other_and_all_resume(capfd):
+def test_a_failed_seed_loses_no_other_and_all_resume(capfd, monkeypatch):
     status, out, _ = call(train, capfd, *TINY, "--gamma=0.5", "--seeds=0,1", "--run_dir=a b")
     assert status == 1 and "Seed 0: 6\nSeed 1: failed. OSError: no licence for seed 1" in out
 
@@ -23,9 +23,10 @@ def test_a_failed_seed_loses_no_other_and_all_resume(capfd):
     assert_short_error(call(train, capfd, *again[:-1]), f"Hand it in with {ENV}")
     assert_short_error(call(train, capfd, *again, "--gamma=0.9"), "resuming cannot change")
     Path("mended").touch()
-    status, out, _ = call(train, capfd, *again, "--steps=10")
+    monkeypatch.setattr("tfrl.sweeps.jobs.run_locally", run_here)
+    status, out, err = call(train, capfd, *again, "--steps=10")
     assert status == 0 and "2 of 2 seeds: interquartile mean 6," in out
-    assert "at step 5." in Path("a b/seed-0.log").read_text() and Path("a b/curves.png").exists()
+    assert "seed-0 at step 5." in err and Path("a b/curves.png").exists()
     for seed in (0, 1):
         stored = json.loads(Path(f"a b/seed-{seed}/run.json").read_text())
         assert (stored["seed"], stored["settings"]["gamma"]) == (seed, 0.5)

@@ -1,11 +1,10 @@
 import json
-import pickle
 import shlex
 from pathlib import Path
 
 import pytest
 
-from tests.cli.commands import ENV, NEW, TINY, assert_short_error, call
+from tests.cli.commands import ENV, NEW, TINY, assert_short_error, call, run_here
 from tfrl.cli import train, tune
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
@@ -52,10 +51,9 @@ def test_a_long_study_is_shared_among_processes_of_bounded_life(capfd, monkeypat
     finished = []
 
     def run_locally(jobs, parallel):
-        for index, job in enumerate(jobs):
-            pickle.loads(job.work)()
+        for end in run_here(jobs, parallel):
             finished.append(Path("a/study.journal").read_text().count('"outcome"'))
-            yield index, 0
+            yield end
 
     monkeypatch.setattr("tfrl.sweeps.jobs.run_locally", run_locally)
     monkeypatch.setattr("tfrl.sweeps.study.TRIALS_PER_PROCESS", 2)

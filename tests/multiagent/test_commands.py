@@ -26,7 +26,8 @@ def test_agents_that_differ_are_trained_scored_filmed_plotted_and_exported(capfd
     header = Path("run/episodes.csv").read_text().partition("\n")[0].split(",")
     assert header[-2:] == [f"return_{name}" for name in POLICIES]
 
-    suggested = {line.split()[1]: shlex.split(line)[2:] for line in out.splitlines()[-4:]}
+    lines = map(shlex.split, out.partition("Next:\n")[2].splitlines())
+    suggested = {command: arguments for _, command, *arguments in lines}
     scores = json.loads(call(evaluate, capfd, "run", GAME, "--episodes=2", "--json")[1])
     # Both are paid the same.
     assert scores["mean_return_speaker_0"] == pytest.approx(scores["mean_return"])

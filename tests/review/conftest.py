@@ -14,7 +14,7 @@ TINY = {"hidden": (8,), "progress": False}
 def control_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("review") / "水塔 <b>"
     settings = {"num_envs": 2, "rollout_length": 10, "eval_every": 20, "eval_episodes": 3}
-    settings |= {"env_kwargs": {"cost": COST, "secret": "hunter2"}, "run_eagerly": True}
+    settings |= {"env_kwargs": {"cost": COST, "secret": "hunter2"}}
     tfrl.train("a2c", RAMP, steps=40, run_dir=folder, **settings, **TINY)
     return folder
 

@@ -244,7 +244,7 @@ def test_a_clone_is_not_better_for_playing_shorter_episodes_of_costs():
     assert judgement.gain.value == 92
     assert judgement.verdict == "unknown" and "not comparable" in judgement.reason
     for env, cut in (("MountainCar-v0", True), ("CartPole-v1", False)):
-        agent = tfrl.DQN(tfrl.make_env(env).spaces, hidden=(4,), run_eagerly=True)
+        agent = tfrl.DQN(tfrl.make_env(env).spaces, hidden=(4,))
         assert tfrl.evaluate(agent, env, episodes=1).truncated.tolist() == [cut]
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import logging
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ import pytest
 
 import tfrl
 from examples.recommender import Shop
+from tests.cli.commands import call
 from tfrl.cli import ope, train
 from tfrl.estimators.held_out import HeldOutSelection
 from tfrl.training.evaluation import EvaluationResult
@@ -28,32 +28,16 @@ def data(tmp_path):
     return tmp_path / "log.csv"
 
 
-@pytest.fixture
-def command(monkeypatch):
-    """Runs a binary in this process, and undoes what it does to logging."""
-    logger = logging.getLogger("tfrl")
-    for name in ("handlers", "level", "propagate"):
-        monkeypatch.setattr(logger, name, getattr(logger, name))
-
-    def run(module, *arguments):
-        with pytest.raises(SystemExit) as ending:
-            module.main(arguments)
-        module.FLAGS.unparse_flags()
-        return ending.value.code
-
-    return run
-
-
-def test_the_commands_train_and_estimate_without_an_environment(command, data, tmp_path, capfd):
+def test_the_commands_train_and_estimate_without_an_environment(data, tmp_path, capfd):
     run = tmp_path / "run"
     flags = ["--updates=150", "--eval_every=75", "--learning_rate=0.02", f"--run_dir={run}"]
-    assert command(train, "--algo=cql", f"--data={data}", *flags) == 0
+    assert call(train, capfd, "--algo=cql", f"--data={data}", *flags)[0] == 0
     rows = list(csv.DictReader((run / "evaluations.csv").read_text().splitlines()))
     assert [row["step"] for row in rows] == ["75", "150"]
     assert float(rows[-1]["snips"]) == pytest.approx(1)
-    capfd.readouterr()
-    assert command(ope, f"--data={data}", f"--policy={run}", "--json") == 0
-    result = json.loads(capfd.readouterr().out)
+    status, out, _ = call(ope, capfd, f"--data={data}", f"--policy={run}", "--json")
+    assert status == 0
+    result = json.loads(out)
     assert result["estimates"]["dr"]["value"] == pytest.approx(1, abs=0.01)
     assert result["logged"]["high"] < 0.6
 

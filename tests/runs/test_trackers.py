@@ -199,7 +199,7 @@ def test_a_failing_tracker_warns_once_and_training_finishes(monkeypatch, caplog,
 
     monkeypatch.setitem(clients.CLIENTS, "mlflow", Broken)
     monkeypatch.setattr(tracking, "PATIENCE_SECONDS", 0.1 if failing == "hang" else 60)
-    run = tfrl.train("a2c", "CartPole-v1", steps=32, trackers=["mlflow"], run_eagerly=True, **QUICK)
+    run = tfrl.train("a2c", "CartPole-v1", steps=32, trackers=["mlflow"], **QUICK)
     released.set()
     (warning,) = [message for message in caplog.messages if "tracker" in message]
     assert run.agent.steps == 32 and ("no answer" if failing == "hang" else "no route") in warning

@@ -23,11 +23,13 @@ list(run_locally([Job(pickle.dumps(functools.partial(importlib.import_module, "h
 """
 
 
-def test_each_job_has_its_own_status_and_log(tmp_path):
+def test_each_job_has_its_own_status_and_adds_to_its_own_log(tmp_path):
     calls = [pickle.dumps(functools.partial(find_algorithm, name)) for name in ["pop", "ppo"] * 2]
     jobs = [Job(call, tmp_path / f"{i}.log") for i, call in enumerate(calls)]
+    jobs[0].log.write_text("Earlier.\n")
     assert sorted(run_locally(jobs, 3)) == [(0, 2), (1, 0), (2, 2), (3, 0)]
     assert ["Unknown" in job.log.read_text() for job in jobs] == [True, False] * 2
+    assert jobs[0].log.read_text().startswith("Earlier.\nerror: ")
 
 
 def test_a_job_ends_when_its_parent_is_killed(tmp_path, monkeypatch):
