@@ -14,9 +14,8 @@ from tfrl.analysis import AXES
 from tfrl.errors import UsageError
 from tfrl.files import PathLike
 from tfrl.origins import origin_of
-from tfrl.runs.datasets import PLACES
+from tfrl.runs.datasets import DATASETS, PLACES
 from tfrl.runs.directory import RunDirectory
-from tfrl.runs.plan import DATASETS
 from tfrl.runs.replacing import REPLACED
 from tfrl.runs.tables import Columns, read_sheet
 

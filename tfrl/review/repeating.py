@@ -19,8 +19,8 @@ from tfrl.configs.registry import given_name
 from tfrl.configs.run import RunConfig
 from tfrl.configs.team import CUSTOM
 from tfrl.runs.archive import read_archive
+from tfrl.runs.datasets import DATASETS
 from tfrl.runs.json_values import settings_to_json
-from tfrl.runs.plan import DATASETS
 
 _OWN_CODE = "module:name"
 

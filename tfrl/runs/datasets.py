@@ -7,9 +7,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from tfrl.configs.base import Config
+from tfrl.configs.offline import DataConfig
+from tfrl.configs.sequence import TextFilesConfig
 from tfrl.configs.team import CUSTOM
 from tfrl.errors import UsageError
 
+# The kinds of dataset that a run can have, and the settings by which each is read.
+DATASETS: dict[str, Any] = dict.fromkeys(("log", "demos", "prefill"), DataConfig)
+DATASETS["text"] = TextFilesConfig
 _FOR_READING = ("columns", "time_limit", "encoding", "action_scale", "missing_reward")
 DEMO_SETTINGS = ("demos", "demo_episodes", *_FOR_READING, "accept_changed_data")
 # The settings that name files. The files may have moved when a run resumes.

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from tfrl.configs.registry import Algorithm
 from tfrl.errors import UsageError
-from tfrl.runs.datasets import DEMO_SETTINGS, SOURCES, Dataset
-from tfrl.runs.plan import DATASETS
+from tfrl.runs.datasets import DATASETS, DEMO_SETTINGS, SOURCES, Dataset
 from tfrl.runs.request import Request, split_settings
 
 

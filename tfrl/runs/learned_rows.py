@@ -11,8 +11,8 @@ from tfrl.estimators.unseen import LEARNED_LOGS, LearnedLog
 from tfrl.logs import Log
 from tfrl.origins import origin_of
 from tfrl.runs.archive import read_archive, write_archive
+from tfrl.runs.datasets import DATASETS
 from tfrl.runs.directory import RunDirectory
-from tfrl.runs.plan import DATASETS
 
 _FILE = "learned_rows.zip"
 

@@ -4,18 +4,14 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from tfrl.configs.offline import DataConfig
 from tfrl.configs.registry import Algorithm, code_name, stored_algorithm
 from tfrl.configs.run import RunConfig
-from tfrl.configs.sequence import TextFilesConfig
 from tfrl.errors import StorageError, UsageError
-from tfrl.runs.datasets import Dataset
+from tfrl.runs.datasets import DATASETS, Dataset
 from tfrl.runs.directory import is_finetuning
 from tfrl.runs.json_values import from_json, has_absent, settings_to_json
 from tfrl.runs.request import GAME_CODE
 
-DATASETS: dict[str, Any] = dict.fromkeys(("log", "demos", "prefill"), DataConfig)
-DATASETS["text"] = TextFilesConfig
 _NOT_FOR_LOADING = ("wrappers", "optimizer", "transforms", "teacher", *GAME_CODE)
 _NEVER_IMPORTED = "and tfrl imports nothing that a stored file names"
 

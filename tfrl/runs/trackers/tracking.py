@@ -15,9 +15,9 @@ import filelock
 
 from tfrl.files import write_text
 from tfrl.origins import origin_of
+from tfrl.runs.datasets import DATASETS
 from tfrl.runs.directory import RunDirectory
 from tfrl.runs.json_values import Absent, to_json
-from tfrl.runs.plan import DATASETS
 from tfrl.runs.records import read_record
 from tfrl.runs.trackers.clients import CLIENTS, SWEEP_MEMBER
 from tfrl.training.callbacks import Callback
