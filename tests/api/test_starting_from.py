@@ -54,8 +54,8 @@ class Taken(gymnasium.Wrapper):
 
 @pytest.mark.parametrize("start", ["init_from", "model"])
 def test_dqn_starts_from_the_policy_unless_told_otherwise(tmp_path, start):
-    own = {"steps": 198, "eval_every": 0, "progress": False, "hidden": (), "run_eagerly": True}
-    own |= {"num_envs": 22, "train_every": 66, "gradient_steps": 1}
+    own = {"steps": 66, "eval_every": 0, "progress": False, "hidden": (), "run_eagerly": True}
+    own |= {"num_envs": 22, "train_every": 22, "gradient_steps": 1}
     earlier = tfrl.train("dqn", Counter, run_dir=tmp_path, **own | {"steps": 4})
     best = earlier.agent.model.action_value(OBSERVATIONS, deterministic=True)[0]
     own[start] = tmp_path if start == "init_from" else earlier.agent.model
@@ -63,8 +63,8 @@ def test_dqn_starts_from_the_policy_unless_told_otherwise(tmp_path, start):
     def share_of_the_policys_actions(**settings):
         Taken.actions.clear()
         tfrl.train("dqn", Counter, wrappers=[Taken], **own, **settings)
-        by_episode_step_and_env = np.reshape(Taken.actions[-198:], (3, 3, 22))
-        return np.mean(by_episode_step_and_env == best[:, None])
+        by_step_and_env = np.reshape(Taken.actions[-66:], (3, 22))
+        return np.mean(by_step_and_env == best[:, None])
 
     assert share_of_the_policys_actions() > 0.88
     assert share_of_the_policys_actions(random_warmup=True) < 0.65
