@@ -75,12 +75,22 @@ def test_the_multiplier_ignores_the_unit_of_the_cost():
     assert settle(unit=2.0**-20) == settle() == settle(unit=2.0**20)
 
 
-def test_a_limit_that_is_kept_anyway_costs_nothing():
-    controller = CostController(1, [0.0, 5.0])
+def test_a_limit_that_is_kept_anyway_soon_costs_nothing():
+    controller, multipliers = CostController(1, [5.0]), []
+    for step in range(100):
+        multipliers.append(controller.multipliers[0])
+        controller.control(np.array([[step % 3, 10]]), 1000, step / 100)
+        controller.correct(np.array([1.0]), step / 100)
+    assert multipliers[0] == pytest.approx(1)
+    assert not any(multipliers[25:])
+
+
+def test_a_limit_of_zero_that_is_kept_leaves_its_multiplier_alone():
+    controller = CostController(1, [0.0])
     for step in range(50):
-        controller.control(np.array([[0.0, step % 3, 10]]), 500, step / 50)
-        controller.correct(np.array([0.0, 1.0]), step / 50)
-        assert not controller.multipliers.any()
+        controller.control(np.array([[0.0, 10]]), 500, step / 50)
+        controller.correct(np.array([0.0]), step / 50)
+    assert controller.multipliers == pytest.approx([1])
 
 
 def test_a_report_tells_over_from_lucky_from_sure():

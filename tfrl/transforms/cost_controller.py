@@ -19,6 +19,9 @@ _LENGTH_BATCHES = 10
 # The multiplier grows linearly up to the first of these, and then exponentially to the second.
 _KNEE, _MAX_MULTIPLIER = 0.05, 30.0
 _MAX_OUTPUT = float(np.log1p(_MAX_MULTIPLIER / _KNEE))
+# A cost first weighs as much as the reward. From zero, the policy would learn a costly habit, and
+# the cheapest way out of one can be to end the episode.
+_FIRST_OUTPUT = float(np.log1p(1 / _KNEE))
 # The share of an evaluation's correction that is applied to the set point.
 _CORRECTION = 0.5
 # A rare cost has a tiny deviation. Its unit grows until no discounted sum exceeds this.
@@ -83,7 +86,7 @@ class CostController(ArrayState):
         self.open = np.zeros((num_envs, len(limits) + 1))
         self.episodes = self.length = self.periods = 0.0
         self.cost, self.usual, self.trailing = np.zeros((3, len(limits)))
-        self.integral, self.output = np.zeros((2, len(limits)))
+        self.integral, self.output = np.full((2, len(limits)), _FIRST_OUTPUT)
 
     @property
     def multipliers(self) -> np.ndarray:
@@ -101,7 +104,7 @@ class CostController(ArrayState):
         return np.reshape(found, (-1, steps.shape[-1]))
 
     def control(self, episodes: np.ndarray, horizon: int, progress: float) -> None:
-        """Hears what `finished` gave, at the share `progress` of a run of `horizon` steps."""
+        """Takes what `finished` gave, at the share `progress` of a run of `horizon` steps."""
         if not len(episodes):
             return
         *cost, length = episodes.mean(0)
@@ -114,7 +117,7 @@ class CostController(ArrayState):
         self.cost += (cost - self.cost) * elapsed / min(self.periods, _COST_PERIODS)
         excess = self.cost - self.set_point
         self.usual += (np.abs(excess) - self.usual) * elapsed / min(self.periods, _USUAL_PERIODS)
-        # The set point is the smaller after a large excess, which must not hide a shortfall.
+        # At most the set point, or after a large excess any shortfall would look negligible.
         size = np.minimum(np.abs(self.set_point), self.usual)
         size = np.where(size > 0, size, self.usual)
         error = np.arcsinh(np.divide(excess, size, out=np.zeros_like(size), where=size > 0))
@@ -130,13 +133,15 @@ class CostController(ArrayState):
         self.output = np.clip(self.integral + gain * quick, 0, _MAX_OUTPUT)
 
     def correct(self, evaluated: np.ndarray, progress: float) -> None:
-        """Hears the costs `[K]` of the policy that would be shipped."""
+        """Takes the costs `[K]` of the policy that would be shipped."""
         if not self.periods:
             return
-        # Over the limit, the cost must shrink in proportion. A difference could be out of reach.
+        # The two costs change in proportion; a difference could be out of reach. Far below the
+        # limit their ratio says little, so there they change alike.
         floor = 2 * np.minimum(np.min([self.cost, self._limits], 0), 0)
-        is_over, span = evaluated > self._limits, evaluated - floor
-        slope = np.divide(self.cost - floor, span, out=np.ones_like(span), where=is_over)
+        span = evaluated - floor
+        is_near = span > (self._limits - floor) / 2
+        slope = np.divide(self.cost - floor, span, out=np.ones_like(span), where=is_near)
         wanted = self.cost + slope * (self._limits - evaluated)
         most = np.max(np.abs([self.set_point, self._limits, self.cost / 4]), 0)
         change = _CORRECTION * np.minimum(wanted - self.set_point, most)

@@ -88,7 +88,7 @@ class CostLimits(Transform):
         agent.add_state("cost_limits", self)
 
     def control(self, batch: Batch) -> dict[str, float]:
-        """Hears a fresh `[T, N]` batch of arrays, and gives the knobs of its update."""
+        """Takes a fresh `[T, N]` batch of arrays, and gives the knobs of its update."""
         if not self:
             return {}
         agent, controller, config = self._agent, self._controller, self._agent.config
@@ -118,7 +118,7 @@ class CostLimits(Transform):
         return knobs
 
     def correct(self, costs: Mapping[str, float]) -> None:
-        """Hears the mean episode costs of the deterministic policy."""
+        """Takes the mean episode costs of the deterministic policy."""
         evaluated = np.array([costs[key] for key in self._limits])
         self._controller.correct(evaluated, self._agent.progress(self._agent.steps))
 
@@ -165,9 +165,9 @@ class CostLimits(Transform):
             raise _unsupported(self._agent)
 
     def _costs_of(self, batch: Batch) -> np.ndarray:
-        for key in self._limits.keys() - batch.info.keys():
-            raise UsageError(f"cost_limits names {key!r}, which batch.info lacks.")
         for key in self._limits:
+            if key not in batch.info:
+                raise UsageError(f"cost_limits names {key!r}, which batch.info lacks.")
             if not np.isfinite(batch.info[key]).all():
                 raise UsageError(f"The batch's cost {key!r} holds NaN or infinity.")
         return np.stack([batch.info[key] for key in self._limits], -1, dtype=float)
