@@ -248,5 +248,14 @@ def test_pqn_regresses_on_lambda_returns(settings):
 
 
 def test_nstep_q_refuses_a_model_with_memory():
-    with pytest.raises(tfrl.UsageError, match="no model with memory. Use pqn"):
+    with pytest.raises(tfrl.UsageError, match="NStepQ takes no memory"):
         eager_agent("nstep_q", CHOICES, model=OwnMemory)
+
+
+@pytest.mark.parametrize(
+    ("agent", "settings"), [(tfrl.BC, {}), (tfrl.TRPO, {}), (tfrl.GAIL, {"generator": "trpo"})]
+)
+def test_who_learns_from_single_steps_refuses_a_policy_with_memory(agent, settings):
+    model = tfrl.GAIL(CHOICES, recurrent="gru").model
+    with pytest.raises(tfrl.UsageError, match=f"{agent.__name__} takes no memory"):
+        agent(CHOICES, model=model, **settings)

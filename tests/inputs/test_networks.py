@@ -212,3 +212,14 @@ def test_a_code_outside_its_bounds_is_refused():
     model = network("q", spaces.Box(0, 9, (2, 2), np.uint8), ACTION, "symbols")
     with pytest.raises(tfrl.UsageError, match="holds 10, outside"):
         model.step(np.full((2, 2), 10, np.uint8))
+
+
+def test_cloning_a_pointer_spreads_no_chance_over_padding():
+    own = tfrl.Spaces(spaces.Sequence(JOB), spaces.Discrete(6), encode="pointer")
+    agent, jobs = tfrl.BC(own, **TINY), RNG.random((2, 2))
+    layout = agent.spaces.observation_layout
+    observation = layout.unflatten([tf.constant(part) for part in layout.flatten([jobs])])
+    steps = agent.model.example_batch(1).replace(observation=observation, info={})
+    expected = -np.log(scores(agent.model, jobs)[0])
+    np.testing.assert_allclose(agent.loss(steps.map(lambda part: part[None])), expected, 1e-4)
+    assert expected == pytest.approx(np.log(2), abs=0.1)

@@ -7,7 +7,6 @@ import tensorflow as tf
 from tfrl.agents.base import Agent
 from tfrl.agents.on_policy import discounts
 from tfrl.configs.algorithms import ACERConfig
-from tfrl.errors import UsageError
 from tfrl.models.actor_critic import ActorCriticModel, ActorCriticNetwork
 from tfrl.models.torsos import UserTorso
 from tfrl.ops import losses, returns
@@ -34,6 +33,7 @@ class ACER(Agent[ACERConfig, ActorCriticModel]):
     """
 
     config_class = ACERConfig
+    takes_memory = False
     model_class = ActorCriticModel
     extras, replays = ("probs",), True
 
@@ -46,8 +46,6 @@ class ACER(Agent[ACERConfig, ActorCriticModel]):
         return ActorCriticNetwork(self.spaces, q_critic=True, shared_torso=shared, **options)
 
     def configure_model(self) -> None:
-        if self.model.state_size:
-            raise UsageError("ACER does not train policies with a memory. Use ppo or sac.")
         self.model.require_q_critic("ACER")
 
     def setup(self, num_envs: int) -> None:

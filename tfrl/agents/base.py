@@ -91,6 +91,8 @@ class Agent(Generic[ConfigT, ModelT]):
     tolerates_lag: ClassVar[bool] = False
     # Whether it learns from samples of stored steps, and so calls `transformed` on each itself.
     replays: ClassVar[bool] = False
+    # Whether it can train a policy with a memory.
+    takes_memory: ClassVar[bool] = True
     source_class: ClassVar[type[Source]] = Source
     limits_class: ClassVar[type[CostLimits]] = CostLimits
     guidance_class: ClassVar[type[Guidance]] = Guidance
@@ -123,12 +125,12 @@ class Agent(Generic[ConfigT, ModelT]):
         self.check_spaces()
         self.source = source or self.source_class()
         size = LARGE if self.source.is_fixed else task_size(self.spaces)
-        self._has_open_warmup = "learning_starts" in self.config.open_defaults(size)
-        self.config = self.config.sized(size)
+        self._has_open_warmup = "learning_starts" in self.open_defaults(size)
+        self.config = self.config.replace(**self.open_defaults(size))
         has_own_weights = self._build_model(model, torso)
         handed_down = self.model.handed_down()
         self.config = self.config.merged(settings, preset=preset, handed_down=handed_down)
-        self.config = self.config.sized(size)
+        self.config = self.config.replace(**self.open_defaults(size))
         if not self.config.critic_only and (hidden := self.model.spaces.critic_only):
             # The model came with its own, and whoever loads the run must hide them again.
             self.spaces = self.spaces.with_critic_only(hidden)
@@ -165,13 +167,23 @@ class Agent(Generic[ConfigT, ModelT]):
         """The class that its model must extend."""
         return self.model_class
 
+    def open_defaults(self, size: str) -> dict[str, Any]:
+        """The settings that were left to follow the task, which has this `size`."""
+        return self.config.open_defaults(size)
+
     def derived_settings(self) -> dict[str, Any]:
         """Defaults that follow from other settings, the model or the source, for any `None`."""
         return self.config.derived()
 
     def check_memory(self) -> None:
         """Refuses a memory that the model lacks, or that the algorithm cannot train."""
-        if getattr(self.config, "recurrent", None) and not self.model.state_size:
+        is_wanted = getattr(self.config, "recurrent", None)
+        if (is_wanted or self.model.state_size) and not self.takes_memory:
+            raise UsageError(
+                f"{type(self).__name__} takes no memory. Stack observations in its place, or "
+                "train ppo, dqn or sac in an environment."
+            )
+        if is_wanted and not self.model.state_size:
             raise UsageError("recurrent applies to the stock model. Your own sets state_size.")
 
     def configure_model(self) -> None:

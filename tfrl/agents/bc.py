@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfrl.agents.base import Agent
 from tfrl.configs.offline import BCConfig
 from tfrl.models.actor_critic import ActorCriticModel, ActorCriticNetwork
+from tfrl.models.pointer import without_padding
 from tfrl.models.torsos import UserTorso
 from tfrl.ops.control import Metrics, merge_leading
 from tfrl.ops.losses import weighted_mean
@@ -27,6 +28,7 @@ class BC(Agent[BCConfig, ActorCriticModel]):
 
     config_class = BCConfig
     model_class = ActorCriticModel
+    takes_memory = False
 
     def default_model(self, torso: UserTorso | None) -> ActorCriticModel:
         options = self.torso_options(torso) | self.memory_options()
@@ -67,6 +69,7 @@ class BC(Agent[BCConfig, ActorCriticModel]):
 
     def _log_prob(self, observation: Any, action: Any, mask: Any, training: bool) -> tf.Tensor:
         logits = self.model(observation, training=training)[0]
+        mask = without_padding(self.spaces, observation, mask)
         policy = self.model.policy_head.distribution(logits, mask)
         return policy.log_prob(
             [tf.convert_to_tensor(a) for a in self.spaces.action_layout.flatten(action)]

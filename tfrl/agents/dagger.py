@@ -39,7 +39,7 @@ class DAgger(BC):
 
     config_class = DAggerConfig  # type: ignore[assignment]
     config: DAggerConfig  # type: ignore[assignment]
-    guidance_class, replays = _Handover, True
+    guidance_class, replays, takes_memory = _Handover, True, True
 
     def setup(self, num_envs: int) -> None:
         if self.guidance.teacher is None:

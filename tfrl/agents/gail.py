@@ -51,8 +51,9 @@ class GAIL(PPO, TRPO):  # type: ignore[misc]
     def check_spaces(self) -> None:
         self.spaces.require_no_sets("GAIL's discriminator")
 
-    def configure_model(self) -> None:
-        self._generator().configure_model(self)
+    @property
+    def takes_memory(self) -> bool:  # type: ignore[override]
+        return self._generator().takes_memory  # type: ignore[no-any-return]
 
     def setup(self, num_envs: int) -> None:
         self._generator().setup(self, num_envs)

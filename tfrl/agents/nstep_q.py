@@ -5,7 +5,6 @@ import tensorflow as tf
 from tfrl.agents.common.q_learning import QLearningAgent
 from tfrl.agents.on_policy import discounts
 from tfrl.configs.algorithms import NStepQConfig
-from tfrl.errors import UsageError
 from tfrl.ops import losses, returns
 from tfrl.ops.control import Metrics, merge_leading
 from tfrl.ops.distributions import select
@@ -24,11 +23,7 @@ class NStepQ(QLearningAgent[NStepQConfig]):
     """
 
     config_class = NStepQConfig
-
-    def configure_model(self) -> None:
-        super().configure_model()
-        if self.model.state_size:
-            raise UsageError("NStepQ takes no model with memory. Use pqn or dqn.")
+    takes_memory = False
 
     def update(self, batch: Batch, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         config, steps = self.config, batch.map(merge_leading)

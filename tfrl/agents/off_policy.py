@@ -1,6 +1,6 @@
 """The base of the algorithms that learn from minibatches of transitions."""
 
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
 import tensorflow as tf
 
@@ -34,8 +34,8 @@ class OffPolicyAgent(Agent[ConfigT, ModelT]):
 
     replays, source_class, limits_class = True, ReplaySource, ReplayCostLimits
     limits: ReplayCostLimits
-    # Whether `learn` gives its observations only to the model's methods, which take a `History`.
-    takes_memory: ClassVar[bool] = False
+    # True where `learn` gives its observations only to the model's methods, which take a `History`.
+    takes_memory = False
 
     @property
     def replay(self) -> Replay:
@@ -49,16 +49,12 @@ class OffPolicyAgent(Agent[ConfigT, ModelT]):
         raise NotImplementedError
 
     def check_memory(self) -> None:
-        if not (self.config.recurrent or self.model.state_size):
-            return
-        if not self.takes_memory:
-            raise UsageError(f"{type(self).__name__} takes no memory. Use dqn, sac or td3.")
-        if not self.source.keeps_memory or self.config.hindsight:
+        super().check_memory()
+        if self.model.state_size and (not self.source.keeps_memory or self.config.hindsight):
             raise UsageError(
                 "A memory learns from sequences with their stored state, which a log, prefill and "
                 "hindsight's copies lack. Do without them, or stack observations in its place."
             )
-        super().check_memory()
 
     def setup(self, num_envs: int) -> None:
         if self.source.returns and self.config.normalize_rewards and not self.model.has_learned:

@@ -5,7 +5,6 @@ import tensorflow as tf
 
 from tfrl.agents.on_policy import OnPolicyAgent
 from tfrl.configs.algorithms import TRPOConfig
-from tfrl.errors import UsageError
 from tfrl.models.heads import Policy
 from tfrl.ops import losses, trust_region
 from tfrl.ops.control import Metrics, fold, merge_leading, minibatch_indices, repeat
@@ -29,11 +28,7 @@ class TRPO(OnPolicyAgent[TRPOConfig]):
     """
 
     config_class = TRPOConfig
-
-    def configure_model(self) -> None:
-        super().configure_model()
-        if self.model.state_size:
-            raise UsageError("TRPO does not train policies with a memory. Use ppo or a2c.")
+    takes_memory = False
 
     def setup(self, num_envs: int) -> None:
         self.policy_weights = policy_weights(self.model)
