@@ -18,7 +18,7 @@ from tfrl.errors import UsageError, suggest
 class TuneConfig(Config):
     """How a study runs."""
 
-    trials: int = setting(30, "Trials in total, those of earlier sittings included.", minimum=1)
+    trials: int = setting(30, "Trials in total, those before a resume included.", minimum=1)
     parallel: int = setting(1, "Trials that run at once, each in a process.", minimum=1)
     space: str | None = setting(None, "A TOML file of values to search; none for the default.")
     fix: tuple[str, ...] = setting((), "Settings that are left out of the search.")
@@ -77,7 +77,7 @@ _DEFAULT_SPACES: dict[type, dict[str, Any]] = {
     algorithms.CrossQConfig: _REPLAY | {"policy_delay": [1, 2, 3], "pessimism": [0.0, 0.5, 1.0]},
     algorithms.DQNConfig: _REPLAY | _EPSILON | {"n_step": [1, 3, 5]},
     algorithms.TD3Config: _CONTINUOUS | {"noise_std": _log_range(0.05, 0.5)},
-    algorithms.SACConfig: _CONTINUOUS | {"temperature": _log_range(0.05, 1)},
+    algorithms.SACConfig: _CONTINUOUS | {"temperature": _log_range(0.005, 0.2)},
     # Without an environment, trials are scored by a discounted return, so gamma stays.
     offline.CQLConfig: _RATE | {"penalty": _log_range(0.01, 5), "tau": _log_range(0.002, 0.05)},
     offline.TD3BCConfig: _RATE | {"q_weight": _log_range(0.5, 10)},
@@ -87,6 +87,10 @@ _DEFAULT_SPACES: dict[type, dict[str, Any]] = {
     sequence.LikelihoodConfig: {"learning_rate": _log_range(3e-4, 3e-2), "dropout": [0, 0.1, 0.3]},
     sequence.PolicyGradientConfig: _RATE
     | {"temperature": {"low": 0.3, "high": 1}, "samples": [2, 4, 8]},
+    imitation.DAggerConfig: {
+        "learning_rate": _log_range(5e-4, 2e-2),
+        "gradient_steps": [16, 32, 64, 128],
+    },
     imitation.GAILConfig: _ANY
     | _GAE
     | {
