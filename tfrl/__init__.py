@@ -7,7 +7,7 @@ import lazy_loader
 
 from tfrl.console import quiet_imports
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 # A served policy needs neither TensorFlow nor the temporary file that catches its notes.
 __getattr__ = quiet_imports(
