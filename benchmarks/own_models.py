@@ -25,7 +25,13 @@ def layers(algorithm: str) -> keras.Layer:
     """Plain Keras layers of the stock network's shape."""
     with tfrl.make_env(CASES[f"{algorithm}/inventory"].env) as env:
         config: Any = ALGORITHMS[algorithm].config().sized(task_size(env.spaces))
-    return keras.Sequential([keras.layers.Dense(n, config.activation) for n in config.hidden])
+    stack = keras.Sequential()
+    for width in config.hidden:
+        stack.add(keras.layers.Dense(width))
+        if config.layer_norm:
+            stack.add(keras.layers.LayerNormalization())
+        stack.add(keras.layers.Activation(config.activation))
+    return stack
 
 
 class ActorCritic(tfrl.ActorCriticModel):

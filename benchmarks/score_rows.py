@@ -39,24 +39,6 @@ _BFLOAT16 = {"precision": "bfloat16"}
 _NO_PRESET = {"preset": "none"}
 # A greedy policy on Acrobot now and then takes long, which ten episodes often fail to show.
 _MORE_EPISODES = {"eval_episodes": 40}
-RECURRENT_PPO = {
-    "recurrent": "lstm",
-    "recurrent_size": 64,
-    "num_envs": 8,
-    "rollout_length": 32,
-    "minibatch_size": 256,
-    "epochs": 20,
-    "gamma": 0.98,
-    "gae_lambda": 0.8,
-    "learning_rate": 1e-3,
-    "learning_rate_schedule": "linear",
-    "clip_range_schedule": "linear",
-    "hidden": [64],
-    "activation": "relu",
-    "normalize_observations": True,
-    "normalize_rewards": True,
-}
-_WITHOUT_MEMORY = RECURRENT_PPO | {"recurrent": None}
 
 ROWS = [
     Row("a2c", "CartPole-v1", 500_000, 500),
@@ -72,8 +54,8 @@ ROWS = [
     Row("ppo", "HalfCheetah-v5", 1_000_000, 5000, seeds=_FIVE_SEEDS),
     Row("ppo", "Taxi-v4", 100_000, 7),
     Row("ppo", "MinAtar/Breakout-v1", 300_000, 6),
-    Row("ppo", HIDDEN_VELOCITIES, 200_000, 475, "lstm", RECURRENT_PPO, plays_export=True),
-    Row("ppo", HIDDEN_VELOCITIES, 200_000, None, "feedforward", _WITHOUT_MEMORY),
+    Row("ppo", HIDDEN_VELOCITIES, 200_000, 475, "lstm", {"recurrent": "lstm"}, plays_export=True),
+    Row("ppo", HIDDEN_VELOCITIES, 200_000, None, "feedforward"),
     Row("trpo", "CartPole-v1", 100_000, 500),
     Row("trpo", "Pendulum-v1", 200_000, -180),
     Row("trpo", "Hopper-v5", 1_000_000, 3000),
@@ -103,7 +85,7 @@ ROWS = [
     Row("sac", "Pendulum-v1", 20_000, -160, "bfloat16", _BFLOAT16),
     Row("sac", "HalfCheetah-v5", 60_000, 4000, "bfloat16", _BFLOAT16, seeds=(0,)),
     Row("sac", "CartPole-v1", 100_000, 475),
-    Row("sac", "LunarLander-v3", 300_000, 200),
+    Row("sac", "LunarLander-v3", 300_000, 200, seeds=(0, 1, 2, 3, 4)),
     Row("ppo", "CartPole-v1", 200_000, 475, "defaults", _NO_PRESET),
     Row("ppo", "LunarLander-v3", 1_000_000, 200, "defaults", _NO_PRESET),
     Row("dqn", "CartPole-v1", 200_000, 475, "defaults", _NO_PRESET),

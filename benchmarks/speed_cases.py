@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any
 
 from benchmarks.environments import HIDDEN_VELOCITIES
-from benchmarks.score_rows import RECURRENT_PPO
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,8 +39,9 @@ _REPLAY = {
     "learning_starts": 256,
     "n_step": 1,
 }
-# The peers have no Double Q. A fixed epsilon makes every slice act through the network as often.
-_DQN = _REPLAY | {"double": False, "loss": "huber", "epsilon": 0.04, "final_epsilon": 0.04}
+# A fixed epsilon makes every slice act through the network as often.
+_DQN = _REPLAY | {"loss": "huber", "epsilon": 0.04, "final_epsilon": 0.04}
+_DQN |= dict.fromkeys(("double", "dueling", "layer_norm"), False)  # The peers have none of these.
 _CONTROL = _REPLAY | {"batch_size": 256, "train_every": 1, "gradient_steps": 1}
 _CONTROL_SMALL = _CONTROL | {"hidden": [64, 64], "batch_size": 100}
 
@@ -68,8 +68,9 @@ _BFLOAT16 = {"precision": "bfloat16"}
 _A2C = _SMALL | {"num_envs": 8, "rollout_length": 5}
 _TRPO = _SMALL | {"num_envs": 2, "rollout_length": 1024, "critic_epochs": 15}
 _TRPO |= {"critic_batch_size": 128, "cg_steps": 15}
-# The peers' learn() restarts a schedule in each slice, and a schedule costs no work.
-_LSTM = {name: value for name, value in RECURRENT_PPO.items() if not name.endswith("_schedule")}
+_LSTM = _ppo(8, 32, 20, 256) | {"recurrent": "lstm", "recurrent_size": 64, "hidden": [64]}
+_LSTM |= {"activation": "relu", "gamma": 0.98, "gae_lambda": 0.8, "learning_rate": 1e-3}
+_LSTM |= {"normalize_observations": True, "normalize_rewards": True}
 
 CASES = {
     "ppo-default": Case("ppo", "CartPole-v1", _BOTH, _ppo(1, 2048, 10, 64)),

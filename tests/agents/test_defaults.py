@@ -197,3 +197,31 @@ def test_a_subclass_of_sac_takes_discrete_actions_as_sac_does():
         mine.policy_state(), tfrl.train("sac", Heater, **options).agent.policy_state()
     )
     assert type(mine).__name__ == "Mine" and mine.critic_optimizer.iterations.numpy() == 1
+
+
+@pytest.mark.parametrize(
+    ("box", "given", "expected"),
+    [
+        (True, {}, (1, False, 20)),
+        (False, {}, (5, True, 8)),
+        (False, {"n_step": 1, "layer_norm": False, "train_every": 1}, (1, False, 1)),
+    ],
+)
+def test_sacs_defaults_follow_its_kind_of_action(box, given, expected):
+    config = tfrl.SAC(tfrl.make_env(lambda: Heater(box=box)).spaces, **given).config
+    assert (config.n_step, config.layer_norm, config.gradient_steps) == expected
+
+
+def test_the_entropy_of_choices_falls_geometrically_in_half_of_the_run():
+    agent = tfrl.SAC(tfrl.make_env(Heater).spaces, schedule_steps=400)
+    shares = [agent.schedules(step, step + 1)["_entropy_share"] for step in (0, 100, 200, 400)]
+    assert shares == pytest.approx([0.3, (0.3 * 0.02) ** 0.5, 0.02, 0.02])
+
+
+def test_ppos_rate_falls_with_a_memory_or_a_limit():
+    spaces = tfrl.make_env(Heater).spaces
+    own = tfrl.PPO(spaces, recurrent="gru").model
+    cases = [{}, {"recurrent": "gru"}, {"model": own}, {"cost_limits": {"heat": 1}}]
+    cases += [{"recurrent": "gru", "learning_rate_schedule": "cosine"}]
+    kinds = [tfrl.PPO(spaces, **given).config.learning_rate_schedule for given in cases]
+    assert kinds == ["constant", "linear", "linear", "linear", "cosine"]

@@ -52,12 +52,6 @@ def test_the_rate_falls_where_the_last_policy_would_swing(given, schedule):
     )
 
 
-@pytest.mark.parametrize(("continuous", "preset"), [(False, "LunarLander-v3"), (True, None)])
-def test_sacs_preset_for_discrete_actions_is_kept_from_continuous_ones(continuous, preset):
-    request = Request.of(algo="sac", env="LunarLander-v3", env_kwargs={"continuous": continuous})
-    assert new_plan(request, is_stored=False).preset == preset
-
-
 def rescaled(factor):
     env = gymnasium.make("Pendulum-v1", max_episode_steps=20)
     space = gymnasium.spaces.Box(-np.inf, np.inf, (3,))

@@ -1,6 +1,7 @@
 """Proximal policy optimisation."""
 
 import functools
+from typing import Any
 
 import tensorflow as tf
 
@@ -28,6 +29,13 @@ class PPO(OnPolicyAgent[PPOConfig]):
     """
 
     config_class = PPOConfig
+
+    def derived_settings(self) -> dict[str, Any]:
+        # At a constant rate, a policy with memory collapses now and then, and one with limits
+        # swings around them.
+        falls = self.model.state_size or self.config.cost_limits
+        schedule = {"learning_rate_schedule": "linear" if falls else "constant"}
+        return super().derived_settings() | schedule
 
     def schedules(self, before: int, after: int) -> dict[str, float]:
         config = self.config

@@ -7,6 +7,7 @@ import tensorflow as tf
 from tfrl.agents.common.discrete_soft_control import DiscreteSoftAgent
 from tfrl.agents.common.soft_control import SoftControlAgent
 from tfrl.configs.algorithms import SACConfig
+from tfrl.configs.sizes import LARGE
 from tfrl.models.actor_critic import ActorCriticModel
 from tfrl.models.base import Model
 from tfrl.models.torsos import UserTorso
@@ -28,6 +29,14 @@ class SAC(SoftControlAgent[SACConfig], DiscreteSoftAgent):  # type: ignore[misc]
     """
 
     config_class = SACConfig
+
+    def open_defaults(self, size: str) -> dict[str, Any]:
+        """With `Discrete` actions the critics are Q-networks, and need what DQN's need."""
+        defaults, config = super().open_defaults(size), self.config
+        if not self.spaces.is_discrete or size == LARGE:
+            return defaults
+        own = {"n_step": 5, "layer_norm": True, "gradient_steps": 1 + config.train_every * 3 // 8}
+        return defaults | {name: x for name, x in own.items() if getattr(config, name) is None}
 
     def required_model(self) -> type[Model]:
         return ActorCriticModel if self.spaces.is_discrete else self.model_class

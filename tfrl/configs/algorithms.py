@@ -1,6 +1,7 @@
 """The settings of each algorithm that learns from an environment."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from tfrl.configs.agent import (
@@ -15,7 +16,7 @@ from tfrl.configs.agent import (
 from tfrl.configs.base import override, setting
 from tfrl.configs.limits import CostLimitsConfig
 from tfrl.configs.schedules import SCHEDULES
-from tfrl.configs.sizes import by_size
+from tfrl.configs.sizes import LARGE, by_size
 from tfrl.errors import UsageError
 
 
@@ -31,6 +32,12 @@ class A2CConfig(JointLossConfig):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PPOConfig(JointLossConfig, CostLimitsConfig):
     rollout_length: int = override(JointLossConfig, "rollout_length", 256)
+    learning_rate_schedule: str | None = setting(  # type: ignore[assignment]
+        None,
+        "How the learning rate moves to its final value; none for linear with a memory or "
+        "cost_limits, and else constant.",
+        choices=SCHEDULES,
+    )
     epochs: int = setting(10, "Passes over each batch.", minimum=1)
     minibatch_size: int = setting(64, "Steps in a gradient step, at most.", minimum=1)
     clip_range: float = setting(0.2, "How far the probability ratio may leave 1.", above=0)
@@ -45,6 +52,12 @@ class PPOConfig(JointLossConfig, CostLimitsConfig):
     sequence_length: int = setting(
         32, "Longest run of steps that a recurrent policy is trained through.", minimum=1
     )
+
+    @classmethod
+    def _taught(cls, others: Mapping[str, Any]) -> dict[str, Any]:
+        # An update moves a policy by a share of its noise, so a careful one needs more updates.
+        length = others.get("rollout_length", max(1, cls.rollout_length // 4))
+        return super()._taught(others) | {"rollout_length": length}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -95,7 +108,7 @@ class IMPALAConfig(JointLossConfig):
 class NStepQConfig(QLearningConfig):
     num_envs: int = override(AgentConfig, "num_envs", 16)
     activation: str = override(AgentConfig, "activation", "relu")
-    # It makes one gradient step in 80 steps, and epsilon has soon fallen.
+    # High, because 80 steps give only one gradient step.
     learning_rate: float = override(AgentConfig, "learning_rate", 3e-3)
     max_grad_norm: float | None = override(AgentConfig, "max_grad_norm", 10.0)
     target_update_every: int = override(QLearningConfig, "target_update_every", 2000)
@@ -129,7 +142,10 @@ class PQNConfig(EpsilonGreedyConfig):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DQNConfig(OffPolicyConfig, QLearningConfig, CostLimitsConfig):
     hidden: tuple[int, ...] = by_size(AgentConfig, "hidden", (128, 128), (256, 256), (256, 256))
-    learning_rate: float = by_size(AgentConfig, "learning_rate", 1.5e-3, 5e-4, 5e-4)
+    # Together they bear a higher rate, and an action of many choices needs them.
+    layer_norm: bool = by_size(AgentConfig, "layer_norm", True, True, False)
+    dueling: bool = by_size(QLearningConfig, "dueling", True, True, False)
+    learning_rate: float = by_size(AgentConfig, "learning_rate", 2e-3, 1e-3, 5e-4)
     learning_rate_schedule: str = override(AgentConfig, "learning_rate_schedule", "linear")
     max_grad_norm: float | None = override(AgentConfig, "max_grad_norm", 10.0)
     # The Huber loss takes the large errors at rare episode ends for outliers, and learns past them.
@@ -150,6 +166,12 @@ class DQNConfig(OffPolicyConfig, QLearningConfig, CostLimitsConfig):
         "normalize_rewards, unless the network normalises its layers.",
         minimum=0,
     )
+
+    @classmethod
+    def _taught(cls, others: Mapping[str, Any]) -> dict[str, Any]:
+        # With these of a smaller task, Q swings by more than the margin that holds it.
+        calm = cls().sized(LARGE).to_dict() | {k: v for k, v in others.items() if v is not None}
+        return super()._taught(others) | {k: calm[k] for k in ("layer_norm", "learning_rate")}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -213,7 +235,7 @@ class MaxEntropyConfig(CriticsConfig):
     target_entropy: float | None = setting(
         None,
         "The entropy to keep; none for -(action size) in sac and a third of that in crossq. For "
-        "Discrete actions, none means 30% of the largest possible entropy.",
+        "choices, none falls from 30% to 2% of the largest possible entropy in half of the run.",
     )
 
     def derived(self) -> dict[str, Any]:
@@ -231,6 +253,9 @@ class MaxEntropyConfig(CriticsConfig):
 class SACConfig(ContinuousControlConfig, MaxEntropyConfig):
     learning_rate: float = by_size(AgentConfig, "learning_rate", 2e-3, 1e-3, 3e-4)
     learning_starts: int = by_size(OffPolicyConfig, "learning_starts", 200, 1000, 1000)
+    # These are open for the sake of Discrete actions; see `SAC.open_defaults`.
+    n_step: int = by_size(OffPolicyConfig, "n_step", 1, 1, 1)
+    layer_norm: bool = by_size(AgentConfig, "layer_norm", False, False, False)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -247,7 +272,7 @@ class CrossQConfig(MaxEntropyConfig):
     policy_delay: int = override(TD3Config, "policy_delay", 3)
     # Half the paper's, because the critics see each transition's two observations.
     batch_size: int = override(OffPolicyConfig, "batch_size", 128)
-    # It learns fast enough to settle on the first gait that it finds.
+    # After a short warm-up, it settles on the first gait that it finds.
     learning_starts: int = by_size(OffPolicyConfig, "learning_starts", 200, 5000, 5000)
     n_step: int = override(OffPolicyConfig, "n_step", 2)
     pessimism: float = setting(

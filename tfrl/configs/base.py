@@ -129,7 +129,8 @@ class Config:
         """A field's default as it would be typed in a flag, or those for each size of task."""
         field = cls.fields()[name]
         if field.default is None and BY_SIZE in field.metadata:
-            return " / ".join(map(_flag_text, field.metadata[BY_SIZE].values()))
+            texts = [_flag_text(value) for value in field.metadata[BY_SIZE].values()]
+            return " / ".join(texts if len(set(texts)) > 1 else texts[:1])
         return _flag_text(field.default)
 
     def open_defaults(self, size: str) -> dict[str, Any]:

@@ -35,6 +35,8 @@ class DataConfig(LogConfig):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CQLConfig(DQNConfig):
     hidden: tuple[int, ...] = override(AgentConfig, "hidden", (64, 64))
+    layer_norm: bool = override(AgentConfig, "layer_norm", False)
+    dueling: bool = override(QLearningConfig, "dueling", False)
     learning_rate: float = override(AgentConfig, "learning_rate", 1e-3)
     batch_size: int = override(OffPolicyConfig, "batch_size", 256)
     train_every: int = override(OffPolicyConfig, "train_every", 32)

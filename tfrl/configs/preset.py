@@ -30,13 +30,10 @@ def find_preset(
 
 
 def preset_for(
-    algorithm: Algorithm, env_id: str | None, preset: str, env_kwargs: object = None
+    algorithm: Algorithm, env_id: str | None, preset: str
 ) -> tuple[str | None, dict[str, Any]]:
     """As `find_preset`. A subclass takes its base's, without the defaults that it redeclares."""
     base = algorithm.stock_base() or algorithm
-    # SAC's preset for LunarLander is for its discrete actions, whose entropy has another scale.
-    if base.name == "sac" and isinstance(env_kwargs, dict) and env_kwargs.get("continuous"):
-        env_id = None
     name, settings = find_preset(base.name, env_id, preset)
     ours, theirs = algorithm.config.fields(), base.config.fields()
     redeclared = {k for k in theirs if k not in ours or ours[k].default != theirs[k].default}

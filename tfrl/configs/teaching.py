@@ -32,7 +32,7 @@ class TeachingConfig(LearnerConfig):
         0,
         "Steps in which the policy copies its teacher or keeps its weights, and only the critic "
         "learns from rewards; none, the default with a teacher or trained weights, for a tenth of "
-        "the run.",
+        "the run, at most 20,000, after any warm-up.",
         minimum=0,
     )
     release_steps: int | None = setting(

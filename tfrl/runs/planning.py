@@ -176,7 +176,7 @@ def _preset(
         name, tuned = None, dict(wanted)
     else:
         env_id = env.rpartition(":")[2] if env_name(env) and not is_tuned_online else None
-        name, tuned = preset_for(algorithm, env_id, wanted, given.get("env_kwargs"))
+        name, tuned = preset_for(algorithm, env_id, wanted)
     own = _DEFAULTS["prompts" if config.is_pretrained else kind]
     values = own | game_defaults(config, given) | tuned | (own if is_tuned_online else {})
     if isinstance(env, gymnasium.Env) or hasattr(env, "num_envs"):

@@ -27,6 +27,7 @@ _LONGEST_HOLD = 20_000
 _USUAL_RUN = 100_000
 # Imitation: the steps that are kept, a minibatch, the steps for each gradient step, and its rate.
 _CAPACITY, _BATCH_SIZE, _EVERY, _RATE = 20_000, 128, 2, 1e-3
+# The chance that a cloned choice leaves to other actions, so that it still explores.
 _DOUBT = 0.05
 
 

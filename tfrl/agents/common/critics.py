@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfrl.agents.base import ModelT
 from tfrl.agents.off_policy import OffPolicyAgent
 from tfrl.configs.algorithms import CriticsConfig, MaxEntropyConfig
+from tfrl.configs.schedules import scheduled
 from tfrl.errors import UsageError
 from tfrl.models.action_parts import box_size
 from tfrl.ops.control import Metrics
@@ -20,8 +21,9 @@ from tfrl.replay.samples import Transitions
 
 ConfigT = TypeVar("ConfigT", bound=CriticsConfig)
 SoftConfigT = TypeVar("SoftConfigT", bound=MaxEntropyConfig)
-# Shares of the uniform choice's entropy: the default target, and the most that any can ask for.
-_DEFAULT_ENTROPY, _MAX_ENTROPY = 0.3, 0.98
+# Shares of the uniform choice's entropy: the default target at the start and from halfway on, and
+# the most that any can ask for.
+_FIRST_ENTROPY, _FINAL_ENTROPY, _MAX_ENTROPY = 0.3, 0.02, 0.98
 
 
 class CriticsAgent(OffPolicyAgent[ConfigT, ModelT]):
@@ -73,6 +75,11 @@ class MaxEntropyAgent(CriticsAgent[SoftConfigT, ModelT]):
         if (self.config.target_entropy or 0) < 0 and not box_size(self.spaces):
             raise UsageError("With discrete actions, target_entropy must be at least 0.")
 
+    def schedules(self, before: int, after: int) -> dict[str, float]:
+        # Some rewards need the same choice many times in a row, as a lander's does to come to rest.
+        share = scheduled("exponential", _FIRST_ENTROPY, _FINAL_ENTROPY, 2 * self.progress(before))
+        return super().schedules(before, after) | {"_entropy_share": share}
+
     def setup_temperature(self) -> None:
         kinds = bool(box_size(self.spaces)) + bool(self.spaces.mask_size)
         start = [math.log(self.config.temperature)] * kinds  # type: ignore[arg-type]
@@ -92,11 +99,11 @@ class MaxEntropyAgent(CriticsAgent[SoftConfigT, ModelT]):
         names = ("temperature", "choice_temperature")
         return dict(zip(names, tf.unstack(temperature), strict=False))
 
-    def choice_entropy_target(self, choices: Categorical) -> tf.Tensor:
+    def choice_entropy_target(self, choices: Categorical, knobs: Knobs) -> tf.Tensor:
         """It follows the number of allowed values, or masks could put it out of reach."""
         largest, given = choices.largest_entropy(), self.config.target_entropy
         if given is None or box_size(self.spaces):
-            return tf.reduce_mean(_DEFAULT_ENTROPY * largest)
+            return tf.reduce_mean(knobs["_entropy_share"] * largest)
         return tf.reduce_mean(tf.minimum(given, _MAX_ENTROPY * largest))
 
     def temperature_step(self, excess_entropy: tf.Tensor, knobs: Knobs) -> None:

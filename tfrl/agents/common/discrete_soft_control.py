@@ -23,7 +23,7 @@ class DiscreteSoftAgent(MaxEntropyAgent[SACConfig, ActorCriticModel]):
 
     With `V(s) = sum_a pi(a|s) (min_i Q_i(s, a) - alpha log pi(a|s))`, critics learn
     `r + gamma V'(s')` and the policy ascends V. Christodoulou 2019, arXiv:1910.07207. The paper's
-    target of 98% of the largest entropy leaves a policy nearly random, so the default is 30%.
+    target of 98% of the largest entropy leaves a policy nearly random, so ours starts at 30%.
     """
 
     def default_model(self, torso: UserTorso | None) -> ActorCriticModel:
@@ -72,7 +72,7 @@ class DiscreteSoftAgent(MaxEntropyAgent[SACConfig, ActorCriticModel]):
         norm = self.actor_optimizer.minimize(tape, loss, knobs)
 
         entropy = tf.reduce_mean(policy.entropy())
-        self.temperature_step(entropy - self.choice_entropy_target(policy), knobs)
+        self.temperature_step(entropy - self.choice_entropy_target(policy, knobs), knobs)
         metrics |= {"actor_loss": loss, "actor_grad_norm": norm, "entropy": entropy}
         return metrics | self.temperature_metrics(temperature), error
 

@@ -91,7 +91,7 @@ class SoftControlAgent(
                 total -= tf.reduce_mean(self.choice_objective(observation, sampled, q))
         norm = self.actor_optimizer.minimize(tape, total, knobs)
         entropy = tf.reduce_mean(sampled.entropy, 0)
-        self.temperature_step(entropy - self._entropy_targets(sampled.policy), knobs)
+        self.temperature_step(entropy - self._entropy_targets(sampled.policy, knobs), knobs)
         return {"actor_loss": loss, "actor_grad_norm": norm, "entropy": tf.reduce_sum(entropy)}
 
     def choice_objective(self, observation: Any, sampled: SoftAction, q: tf.Tensor) -> tf.Tensor:
@@ -121,9 +121,9 @@ class SoftControlAgent(
         leaves = action_leaves(self.spaces, boxes, chosen)
         return self.model.encode_action(self.spaces.action_layout.unflatten(leaves))
 
-    def _entropy_targets(self, policy: SquashedPolicy) -> tf.Tensor:
+    def _entropy_targets(self, policy: SquashedPolicy, knobs: Knobs) -> tf.Tensor:
         given = self.config.target_entropy
         for_boxes = self._entropy_per_action * policy.box_size if given is None else given
         targets = [for_boxes] if policy.box_size else []
-        targets += [self.choice_entropy_target(policy.choices)] if policy.choices else []
+        targets += [self.choice_entropy_target(policy.choices, knobs)] if policy.choices else []
         return tf.stack(targets)
