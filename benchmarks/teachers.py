@@ -6,7 +6,7 @@
 
 The `distil` cases need a run on HalfCheetah-v5 with `hidden=(256, 256)`, such as that of
 
-    tfrl train --algo=crossq --env=HalfCheetah-v5 --steps=60000 --run_dir=runs/halfcheetah
+    tfrl train --algo=crossq --env=HalfCheetah-v5 --steps=30000 --run_dir=runs/halfcheetah
 
 A score is the last policy's mean over fresh episodes. Each result is added to teachers.jsonl, and
 one that is there already is not measured again.

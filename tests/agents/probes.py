@@ -18,6 +18,8 @@ def eager_agent(algorithm, spaces=CHOICE, **settings):
     plain |= {"normalize_observations": False, "normalize_rewards": False}
     if getattr(ALGORITHMS[algorithm].config, "train_every", None) == 20:
         plain |= {"train_every": 1, "gradient_steps": 1}
+    if "dueling" in ALGORITHMS[algorithm].config.fields():
+        plain |= {"dueling": False}
     settings = plain | settings
     return ALGORITHMS[algorithm].agent_class()(spaces, **settings)
 

@@ -213,7 +213,8 @@ def test_sacs_defaults_follow_its_kind_of_action(box, given, expected):
 
 
 def test_the_entropy_of_choices_falls_geometrically_in_half_of_the_run():
-    agent = tfrl.SAC(tfrl.make_env(Heater).spaces, schedule_steps=400)
+    agent = tfrl.SAC(tfrl.make_env(Heater).spaces, schedule_steps=400, buffer_size=256)
+    agent.prepare(1)
     shares = [agent.schedules(step, step + 1)["_entropy_share"] for step in (0, 100, 200, 400)]
     assert shares == pytest.approx([0.3, (0.3 * 0.02) ** 0.5, 0.02, 0.02])
 
@@ -225,3 +226,11 @@ def test_ppos_rate_falls_with_a_memory_or_a_limit():
     cases += [{"recurrent": "gru", "learning_rate_schedule": "cosine"}]
     kinds = [tfrl.PPO(spaces, **given).config.learning_rate_schedule for given in cases]
     assert kinds == ["constant", "linear", "linear", "linear", "cosine"]
+
+
+def test_a_taught_sac_slows_only_its_policy_and_only_by_default():
+    spaces = tfrl.make_env(lambda: Heater(box=True)).spaces
+    usual = tfrl.SAC(spaces).config.learning_rate
+    for own, rates in [({}, (usual / 3, usual)), ({"learning_rate": 0.01}, (0.01, None))]:
+        config = tfrl.SAC(spaces, teacher=np.tanh, **own).config
+        assert (config.learning_rate, config.critic_learning_rate) == rates

@@ -12,6 +12,9 @@ from tests.limits.toys import Hurry, best_return
 QUICK = {"progress": False, "eval_episodes": 1, "hidden": (32,), "learning_rate": 0.005}
 PPO = {"rollout_length": 25, "num_envs": 4, "epochs": 4, "minibatch_size": 50}
 REPLAY = {"batch_size": 32, "learning_starts": 100, "n_step": 2}
+# Two-step returns of the first, random steps would make a rarely tried action look costly for good.
+DQN = REPLAY | {"target_update_every": 50, "buffer_size": 1000}
+SAC = REPLAY | {"learning_rate": 0.002, "eval_every": 100}
 MEMORY = {"recurrent": "gru", "recurrent_size": 4, "previous_action": True}
 
 
@@ -19,13 +22,13 @@ MEMORY = {"recurrent": "gru", "recurrent_size": 4, "previous_action": True}
     ("algorithm", "continuous", "limits", "steps", "settings"),
     [
         ("ppo", False, {"wear": 2.0}, 10_000, PPO),
-        ("dqn", False, {"wear": 2.0, "noise": 0.0}, 5000, REPLAY | {"target_update_every": 50}),
-        ("sac", True, {"wear": 2.0, "noise": 0.5}, 5000, REPLAY),
+        ("dqn", False, {"wear": 2.0, "noise": 0.0}, 5000, DQN),
+        ("sac", True, {"wear": 2.0, "noise": 0.5}, 5000, SAC),
     ],
 )
 def test_the_best_policy_solves_the_linear_program(algorithm, continuous, limits, steps, settings):
     env = functools.partial(Hurry, continuous)
-    run = tfrl.train(algorithm, env, steps=steps, cost_limits=limits, **QUICK, **settings)
+    run = tfrl.train(algorithm, env, steps=steps, cost_limits=limits, **QUICK | settings)
     result = tfrl.evaluate(run.use_best(), env, episodes=1)
     assert all(result.costs[key] <= limit for key, limit in limits.items())
     assert result.mean == pytest.approx(best_return(limits), rel=0.1 if continuous else 1e-6)

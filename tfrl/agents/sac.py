@@ -31,11 +31,15 @@ class SAC(SoftControlAgent[SACConfig], DiscreteSoftAgent):  # type: ignore[misc]
     config_class = SACConfig
 
     def open_defaults(self, size: str) -> dict[str, Any]:
-        """With `Discrete` actions the critics are Q-networks, and need what DQN's need."""
         defaults, config = super().open_defaults(size), self.config
-        if not self.spaces.is_discrete or size == LARGE:
-            return defaults
-        own = {"n_step": 5, "layer_norm": True, "gradient_steps": 1 + config.train_every * 3 // 8}
+        own: dict[str, Any] = {}
+        if self.spaces.is_discrete and size != LARGE:
+            # The critics are Q-networks, and need what DQN's need.
+            own |= {"n_step": 5, "layer_norm": True}
+            own |= {"gradient_steps": 1 + config.train_every * 3 // 8}
+        if config.teacher and (rate := defaults.get("learning_rate")):
+            # A policy that outruns its young critics loses what it was taught.
+            own |= {"learning_rate": rate / 3, "critic_learning_rate": rate}
         return defaults | {name: x for name, x in own.items() if getattr(config, name) is None}
 
     def required_model(self) -> type[Model]:
