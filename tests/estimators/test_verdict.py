@@ -7,10 +7,11 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import tfrl
 from benchmarks.small_mdp import SmallMdp
-from tfrl.estimators.suspects import find_ids, find_leaks, suspect_warnings
+from tfrl.estimators.suspects import _effect, find_ids, find_leaks, suspect_warnings
 
 QUICK = {"resamples": 200, "folds": 3}
 
@@ -128,6 +129,15 @@ def test_ids_and_leaks_of_every_kind_are_found_and_ordinary_features_are_not():
     read = tfrl.read_log(log.assign(**ids, **leaks, **ordinary))
     assert (find_ids(read), list(find_leaks(read))) == (list(ids), list(leaks))
     assert len(list(suspect_warnings(read, find_leaks(read)))) == len(ids) + len(leaks)
+
+
+def test_an_action_s_effect_is_in_standard_errors_of_the_difference():
+    action, weight = np.repeat([0, 1], [4000, 1000]), np.ones(5000)
+    values = np.random.default_rng(0).normal(size=5000) + 0.1 * action
+    welch = stats.ttest_ind(values[:4000], values[4000:], equal_var=False).statistic
+    assert _effect(action, weight, values) == pytest.approx(abs(welch), rel=0.01)
+    # As for a copy of the reward, whose neighbours in its own order differ only once.
+    assert _effect(action, weight, np.eye(1, 5000)[0]) == pytest.approx(1, rel=0.01)
 
 
 def test_an_episode_s_total_on_each_of_its_rows_is_a_leak():

@@ -82,7 +82,9 @@ def _sets_the_reward(log: Log, name: str) -> bool:
 def _effect(action: np.ndarray, weight: np.ndarray, values: np.ndarray) -> float:
     """By how many standard errors the furthest action's weighted mean is from the overall one."""
     terms = weight * (values - np.average(values, weights=weight))
-    errors = np.sqrt(np.bincount(action, terms**2))
+    share, own = np.bincount(action, weight) / weight.sum(), np.bincount(action, terms**2)
+    # The overall mean is uncertain too, and may be all that varies.
+    errors = np.sqrt((1 - share) ** 2 * own + share**2 * (own.sum() - own))
     return float(
         np.max(np.abs(np.bincount(action, terms))[errors > 0] / errors[errors > 0], initial=0)
     )
