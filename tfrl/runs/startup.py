@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 USER_ERROR = 2
 _CLOSED_PIPE = 141
-# Keras imports these for its audio files and its galleries, which takes a quarter of its time.
-_SELDOM_USED = ("scipy.signal", "scipy.io", "matplotlib.pyplot", "matplotlib.patches")
+# Keras imports these for audio, galleries and notebooks, which takes a quarter of its time.
+_SELDOM_USED = ("scipy.signal", "matplotlib.pyplot", "matplotlib.patches", "cv2", "IPython")
 
 
 def exit_status(work: Callable[[], int | None]) -> int:
