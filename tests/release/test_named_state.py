@@ -24,6 +24,7 @@ SMALL |= {"gradient_steps": 1, "schedule_steps": 24}
 def test_a_full_sized_format_1_state_fits_by_name(algorithm):
     """Format 1 grouped weights by their size, which the small stored runs do not show."""
     own = {"hidden": (64, 64)} if algorithm == "ppo" else {"hidden": (256, 256), "buffer_size": 256}
+    own |= {"dueling": False, "layer_norm": False} if algorithm == "dqn" else {}
     scaled = {"normalize_rewards": algorithm == "ppo"}
     with tfrl.make_env("Pendulum-v1" if algorithm in ("sac", "td3") else "CartPole-v1") as envs:
         agent = find_algorithm(algorithm).agent_class()(envs.spaces, **own | scaled)
