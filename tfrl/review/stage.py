@@ -150,7 +150,8 @@ class _InGame(GameEvaluator):
         stage, games, arena = self._stage, self._games, self._stage.arena
         cast = list(cast_of(who, games, sample=sample, role=stage.role))
         sides = sides_of(who, cast) if arena.sides is None else seat_masks(arena.sides, len(cast))
-        stage.sides, is_own = [np.flatnonzero(side).tolist() for side in sides], sides.any(0)
+        stage.sides = [np.flatnonzero(side).tolist() for side in sides]
+        is_own = np.logical_or.reduce(sides)
         require_players(games, cast, is_own, stage.role, "Give one that plays the policy's agents.")
         if arena.team is not None and arena.opponent is None and not is_own.all():
             frozen = cast_of(open_player(arena.team), games, sample=sample, role="The policy")
