@@ -13,7 +13,7 @@ from absl import flags
 from tfrl.cli.flagfiles import with_flagfiles
 from tfrl.console import STDERR, STDOUT, redirected
 from tfrl.errors import UsageError, suggest
-from tfrl.runs.startup import exit_status
+from tfrl.runs.exit_status import exit_status
 
 Command = Callable[[list[str]], int | None]
 

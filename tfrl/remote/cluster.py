@@ -14,7 +14,7 @@ from unittest import mock
 
 import psutil
 
-from tfrl.errors import TfrlError, UsageError, import_extra
+from tfrl.errors import TfrlError, UsageError, first_line, import_extra
 
 LOCAL = "local"
 _SECONDS_TO_CONNECT = 10
@@ -82,7 +82,7 @@ def _start(ray: Any, cpus: int, options: dict[str, Any]) -> None:
             return
         except Exception as error:
             # On a busy machine its processes give up on each other, and it leaves the rest behind.
-            reason = str(error).strip().partition("\n")[0]
+            reason = first_line(error)
             ray.shutdown()
             for process in set(psutil.Process().children()) - set(before):
                 with contextlib.suppress(psutil.Error):
@@ -101,7 +101,7 @@ def _join(ray: Any, address: str, options: dict[str, Any]) -> None:
             socket.create_connection((parts[1], int(parts[2])), _SECONDS_TO_CONNECT).close()
         ray.init(address, **options)
     except (OSError, RuntimeError) as error:
-        reason = str(error).strip().partition("\n")[0]
+        reason = first_line(error)
         raise UsageError(
             f"Cannot join the Ray cluster at {address} ({reason}). Run this on one of its nodes, "
             "or use --ray_address=none for a local Ray."

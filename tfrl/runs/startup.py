@@ -1,18 +1,15 @@
-"""Sets up the process of a command, a seed, a trial or a first run. All of this is global."""
+"""Starts TensorFlow for a command, a seed, a trial or a first run. All of this is global."""
 
 import gc
 import logging
 import os
-import signal
 import sys
 import tempfile
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tfrl.configs.runtime import ONEDNN, THREADS, runtime_variables
 from tfrl.configs.sizes import LARGE, task_size
-from tfrl.console import STDERR, STDOUT, redirected, without_tensorflow_noise
-from tfrl.errors import TfrlError
+from tfrl.console import STDERR, redirected, without_tensorflow_noise
 from tfrl.programs import cache
 from tfrl.programs.xla_options import prefer_quick_compiling
 from tfrl.runs.deferred_imports import deferring
@@ -20,34 +17,8 @@ from tfrl.runs.deferred_imports import deferring
 if TYPE_CHECKING:
     from tfrl.runs.plan import Plan
 
-USER_ERROR = 2
-_CLOSED_PIPE = 141
 # Keras imports these for audio, galleries and notebooks, which takes a quarter of its time.
 _SELDOM_USED = ("scipy.signal", "matplotlib.pyplot", "matplotlib.patches", "cv2", "IPython")
-
-
-def exit_status(work: Callable[[], int | None]) -> int:
-    """Does `work`, with tfrl's notices on standard error. A `TfrlError` becomes a short message."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    logger = logging.getLogger("tfrl")
-    logger.handlers, logger.propagate = [logging.StreamHandler(sys.stderr)], False
-    logger.setLevel(logging.INFO)
-    try:
-        return work() or 0
-    except TfrlError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return USER_ERROR
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except BrokenPipeError:
-        if not _output_is_closed():
-            raise
-        return _CLOSED_PIPE
-    finally:
-        if "ale_py" in sys.modules:
-            # At exit, the emulator's bindings list whatever was never collected as a leak.
-            gc.unfreeze()
 
 
 def tensorflow_variables(plan: "Plan", threads: int | None) -> dict[str, str]:
@@ -126,15 +97,3 @@ def _for_game(plan: "Plan") -> dict[str, str]:
     game.close()
     leaves = [leaf for kind in kinds for leaf in kind.observation_layout.leaves]
     return runtime_variables(plan.settings.sized(LARGE), leaves)
-
-
-def _output_is_closed() -> bool:
-    """Whether a reader such as `head` has left. If so, Python's last flush is sent nowhere."""
-    is_closed = False
-    for descriptor, stream in ((STDOUT, sys.stdout), (STDERR, sys.stderr)):
-        try:
-            print(file=stream, flush=True)
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-            is_closed = True
-    return is_closed

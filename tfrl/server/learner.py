@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.runs.directory import RunDirectory
-from tfrl.runs.startup import exit_status, load_tensorflow
+from tfrl.runs.exit_status import exit_status
+from tfrl.runs.startup import load_tensorflow
 from tfrl.server.supervisor import JOURNAL, NEWEST_VERSION
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from pathlib import Path
 
-from tfrl.errors import StorageError, TfrlError, UsageError
+from tfrl.errors import StorageError, TfrlError, UsageError, first_line
 from tfrl.files import PathLike
 from tfrl.serving import SUFFIXES
 from tfrl.serving.manifest import SAVED_MODEL_MANIFEST, Manifest, parse_manifest
@@ -61,7 +61,7 @@ def load_export(path: Path) -> Export:
     except TfrlError:
         raise
     except Exception as error:  # Each runtime has errors of its own, with no common base.
-        reason = str(error).strip().partition("\n")[0][:200]
+        reason = first_line(error)
         raise StorageError(f"Could not load {path} as an exported policy: {reason}") from error
 
 

@@ -8,9 +8,9 @@ import threading
 import time
 
 from tfrl.console import without_tensorflow_noise
-from tfrl.errors import UsageError
+from tfrl.errors import UsageError, first_line
 from tfrl.programs import cache
-from tfrl.runs.startup import exit_status
+from tfrl.runs.exit_status import exit_status
 
 SECONDS_TO_SAVE = 60
 
@@ -39,7 +39,7 @@ def _work() -> None:
         with without_tensorflow_noise():
             work = pickle.loads(pickled)
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0][:200]
+        cause = first_line(error)
         raise UsageError(
             f"Your objects cannot be rebuilt in another process ({cause}). In place of a layer, a "
             "model or an environment, give a function that makes it."

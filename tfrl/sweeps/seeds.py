@@ -16,10 +16,11 @@ from tfrl.analysis.statistics import FEW_SEEDS, bootstrap_iqm
 from tfrl.errors import TfrlError, UsageError
 from tfrl.files import PathLike, write_text
 from tfrl.runs.directory import RunDirectory
+from tfrl.runs.exit_status import USER_ERROR
 from tfrl.runs.plan import Plan
 from tfrl.runs.planning import resumed_plan
 from tfrl.runs.request import Request
-from tfrl.runs.startup import USER_ERROR, tensorflow_variables
+from tfrl.runs.startup import tensorflow_variables
 from tfrl.runs.trackers.clients import sweep_member
 from tfrl.sweeps.folders import SweepFolder, new_folder
 from tfrl.sweeps.jobs import Job, run_jobs

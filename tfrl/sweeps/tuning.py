@@ -14,11 +14,12 @@ from tfrl.configs.limits import cost_limits_of
 from tfrl.configs.tuning import TuneConfig, check_space, default_space, read_space
 from tfrl.errors import UsageError, import_extra
 from tfrl.files import PathLike
+from tfrl.runs.exit_status import USER_ERROR
 from tfrl.runs.json_values import from_json, settings_to_json
 from tfrl.runs.plan import Plan
 from tfrl.runs.planning import EVALUATIONS_PER_RUN
 from tfrl.runs.request import Request, split_settings
-from tfrl.runs.startup import USER_ERROR, tensorflow_variables
+from tfrl.runs.startup import tensorflow_variables
 from tfrl.sweeps import study as studies
 from tfrl.sweeps.folders import SweepFolder, new_folder, options_of
 from tfrl.sweeps.jobs import Job, run_jobs
