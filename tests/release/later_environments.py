@@ -77,3 +77,33 @@ class Pennies(ParallelEnv):
         self.agents = each if self.time < 3 else []
         ends = dict.fromkeys(each, not self.agents), dict.fromkeys(each, False)
         return self.deal(), {"even": gain, "odd": -gain}, *ends, {agent: {} for agent in each}
+
+
+class Pump(gymnasium.Env):
+    """Seven steps of a random level, with a leak for critics and a cost in `info["wear"]`."""
+
+    observation_space = spaces.Dict(leak=spaces.Box(0, 9, (1,)), level=spaces.Box(0, 9, (2,)))
+    action_space = spaces.Dict(on=spaces.Discrete(2), speed=spaces.Box(10, 20, (1,)))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe(), {}
+
+    def observe(self):
+        self.seen = self.np_random.uniform(0, 9, 3).astype(np.float32)
+        return {"leak": self.seen[:1], "level": self.seen[1:]}
+
+    def step(self, action):
+        self.time += 1
+        effort = float(spaces.flatten(self.action_space, action)[1:].sum())
+        reward = effort * float(self.seen[0] - self.seen[1])
+        return self.observe(), reward, False, self.time == 7, {"wear": effort}
+
+
+class Valves(Pump):
+    action_space = spaces.MultiDiscrete([3, 2])
+
+
+def float_switch(observation):
+    return {"on": int(observation["level"][0] < 4), "speed": np.float32([15])}

@@ -1,4 +1,4 @@
-"""What format 2 stores and format 1 had no counterpart of: runs, exports and a server's log.
+"""What later formats store and format 1 had no counterpart of: runs, exports and a server's log.
 
 `python -m tests.release.later_kinds` writes what the current version lacks, after `stored.py`.
 """
@@ -40,6 +40,24 @@ LATER_RUNS = {
     "team": ("ppo", tasks.Pennies, _GAME | {"policies": "separate", "central_critic": True}),
     "self_play": ("ppo", tasks.Pennies, _GAME | {"self_play": True, "pool_every": 16}),
 }
+# The checkpoint falls in the middle of a teacher's release.
+_TAUGHT = {"teacher": tasks.float_switch, "hold_steps": 16, "release_steps": 24}
+_LIMITED = _OWN | {"cost_limits": {"wear": 10}, "recurrent": "gru", "recurrent_size": 2}
+_CONTROL = _LIMITED | _TAUGHT | {"critic_only": ["leak"], "previous_action": True}
+_SEQUENCES = REPLAY | {"sequence_length": 2, "burn_in": 1}
+SINCE_FORMAT_3 = {
+    "controlled": ("ppo", tasks.Pump, ROLLOUTS | _CONTROL | {"epochs": 1}),
+    "mixed_actions": ("sac", tasks.Pump, _SEQUENCES | _CONTROL),
+    "branches": ("dqn", tasks.Valves, _SEQUENCES | _LIMITED | {"overlap": True}),
+    "distilled": (
+        "dagger",
+        tasks.Pump,
+        ROLLOUTS | _OWN | {"teacher": tasks.float_switch, "gradient_steps": 1, "buffer_size": 16},
+    ),
+    "implicit": ("iql", "CartPole-v1", REPLAY | _FAST),
+    "bandit": ("bandit", "CartPole-v1", REPLAY | _FAST),
+}
+LATER_RUNS |= SINCE_FORMAT_3
 EXPORT_FORMATS = ("saved_model", "litert", "onnx")
 CUSTOMERS = [{"plan": "pro", "age": 3}, {"plan": "free", "age": 17}]
 
@@ -62,7 +80,8 @@ def _team_weights(agent):
 def _handed_in(version, name):
     if name == "prefilled":
         return {"prefill": tfrl.read_log(stored(version, "swings.parquet"))}
-    return {"env": LATER_RUNS[name][1]}
+    _, env, settings = LATER_RUNS[name]
+    return {"env": env} | {key: settings[key] for key in settings.keys() & {"teacher"}}
 
 
 def _write_run(version, name):

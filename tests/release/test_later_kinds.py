@@ -1,4 +1,4 @@
-"""What format 2 added opens as it did in the release that wrote it."""
+"""What later formats added opens as it did in the release that wrote it."""
 
 import shutil
 
@@ -6,28 +6,37 @@ import pytest
 
 import tfrl
 from tests.release.catalogue import VERSIONS, stored
-from tests.release.later_kinds import CUSTOMERS, EXPORT_FORMATS, LATER_RUNS, observe_run
+from tests.release.later_kinds import (
+    CUSTOMERS,
+    EXPORT_FORMATS,
+    LATER_RUNS,
+    SINCE_FORMAT_3,
+    observe_run,
+)
 from tests.release.observing import assert_as_recorded, read_record
 
-pytestmark = pytest.mark.parametrize("version", VERSIONS[1:])
+each_version = pytest.mark.parametrize("version", VERSIONS[1:])
+STORED = [(v, n) for v in VERSIONS[1:] for n in LATER_RUNS if v > 2 or n not in SINCE_FORMAT_3]
 
 
-@pytest.mark.parametrize("name", LATER_RUNS)
+@pytest.mark.parametrize(("version", "name"), STORED)
 def test_a_run_loads_and_goes_on(version, name, tmp_path):
     seen = observe_run(version, name, shutil.copytree(stored(version, name), tmp_path / "run"))
     # The others go on by rules that have changed: for relabelled rewards, and for statistics.
-    goes_on_alike = name not in ("hindsight", "pointer", "team", "self_play")
+    goes_on_alike = version > 2 or name not in ("hindsight", "pointer", "team", "self_play")
     for aspect in ("loaded", "weight_changes", "finished")[: 3 if goes_on_alike else 1]:
         assert_as_recorded(seen, read_record(version, name), aspect)
     assert seen["finished"]["steps"] == read_record(version, name)["finished"]["steps"]
 
 
+@each_version
 @pytest.mark.parametrize("format", EXPORT_FORMATS)
 def test_an_export_decides_as_its_agent_did(version, format):
     step = tfrl.Policy.load(stored(version, "exports") / format).step(CUSTOMERS, deterministic=True)
     assert_as_recorded({"loaded": step._asdict()}, read_record(version, "exports"), "loaded")
 
 
+@each_version
 def test_a_servers_log_has_what_its_client_saw(version):
     log = tfrl.read_log(stored(version, "decisions"))
     seen = {"served": {"propensity": log.propensity, "reward": log.reward}}

@@ -35,6 +35,8 @@ def learns_otherwise(version, name):
     draws_otherwise = name in RUNS and RUNS[name][0] in ("acer", "gail")
     # Release 0.1 left the statistics of a torso's layers where they were.
     changed = ("untidy_log", "atari_limit", "torso_function", "torso_instance")
+    if version > 2:
+        return False
     return draws_otherwise or name == "logged_continuous" or (version == 1 and name in changed)
 
 
