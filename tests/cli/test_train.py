@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import tfrl
 from tests.cli.commands import assert_short_error, call, users_environment
+from tests.release.later_environments import Valves
 from tests.training.logs import board, column, untimed
 from tfrl.cli import evaluate, report, train
 from tfrl.runs.archive import read_archive
@@ -48,6 +50,19 @@ def test_the_suggested_commands_work_for_a_run_with_the_users_code(capfd):
         assert_short_error(call(evaluate, capfd, "my run", *others), name)
         resuming = ["--run_dir=my run", "--resume", transforms]
         assert_short_error(call(train, capfd, *resuming, *others), name)
+
+
+def test_a_command_goes_on_with_a_run_whose_environment_is_a_class(capfd):
+    settings = {"num_envs": 1, "run_eagerly": True, "eval_episodes": 1, "progress": False}
+    whole = tfrl.train("a2c", Valves, steps=20, seed=0, **settings).agent
+    tfrl.train("a2c", Valves, steps=10, seed=0, run_dir="run", **settings)
+    assert_short_error(call(evaluate, capfd, "run"), "--env=module:Class")
+    named = f"--env={Valves.__module__}:Valves"
+    assert call(train, capfd, "--run_dir=run", "--resume", "--steps=20", named)[0] == 0
+    resumed = tfrl.load("run", which="last")
+    for own, other in zip(resumed.model.get_weights(), whole.model.get_weights(), strict=True):
+        np.testing.assert_array_equal(own, other)
+    assert_short_error(call(evaluate, capfd, "run", f"{named}s"), "has no class of that name")
 
 
 def test_a_run_from_a_log_alone_is_not_sent_to_an_environment(tmp_path, capfd):

@@ -39,8 +39,9 @@ def train(
 
     Args:
         algo: A name such as "ppo", an `Agent` subclass, or one's `module:Class`.
-        env: An id, a `gymnasium.Env`, a function that makes one, or a `VectorEnv`; or a
-            PettingZoo game, a function that makes one, or its `module:function`.
+        env: An id, a `gymnasium.Env`, a function or class that makes one, its `module:Class`, or
+            a `VectorEnv`; or a PettingZoo game, a function that makes one, or its
+            `module:function`.
         steps: By default the preset's, or 100,000.
         seed: 0 by default.
         run_dir: A new folder for logs, policies and checkpoints. Without it nothing is written.

@@ -31,7 +31,7 @@ _TRAINING_CODE = ("reward", "transforms", "teacher", "policies")
 def define_training(values: flags.FlagValues) -> None:
     for name, text in {
         "algo": f"The algorithm: {', '.join(ALGORITHMS)}; or your own, as module:Class.",
-        "env": "A Gymnasium id, module:Id if a module of yours registers it, or the "
+        "env": "A Gymnasium id; your own module:Class, or module:Id if it is registered; or the "
         "module:function that makes a PettingZoo game.",
         "steps": "Environment steps in total. Default: the preset's, or 100000.",
         "transforms": "Your own transforms, as module:Class,module:Class.",

@@ -9,6 +9,7 @@ from typing import Any
 
 import gymnasium
 from gymnasium import wrappers as stock_wrappers
+from gymnasium.envs.registration import EnvSpec
 
 from tfrl.envs.copies import copy_of
 from tfrl.envs.state.parts import Game
@@ -49,8 +50,9 @@ def env_factory(env: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Any]) ->
     if isinstance(wrappers, str) or callable(wrappers):
         raise UsageError(f"wrappers must be a list, got {wrappers!r}.")
     layers = [find_wrapper(wrapper) for wrapper in wrappers]
-    if isinstance(env, str):
-        make: Callable[[], Any] = functools.partial(_make_registered, _find_spec(env), dict(kwargs))
+    env = _find_env(env) if isinstance(env, str) else env
+    if isinstance(env, EnvSpec):
+        make: Callable[[], Any] = functools.partial(_make_registered, env, dict(kwargs))
     elif isinstance(env, gymnasium.Env):
         if kwargs:
             raise UsageError("env_kwargs cannot change an environment that is already built.")
@@ -129,13 +131,16 @@ def find_wrapper(wrapper: Any) -> Any:
     return getattr(stock_wrappers, wrapper)
 
 
-def _find_spec(env_id: str) -> Any:
+def _find_env(env_id: str) -> Any:
+    """The spec of an id or a `module:Id`, or else the class of a `module:Class`."""
     module, _, name = env_id.rpartition(":")
     if module:
         try:
-            importlib.import_module(module)
+            own = getattr(importlib.import_module(module), name, None)
         except (ImportError, TypeError) as error:
             raise UsageError(f"Cannot import the module of {env_id!r}: {error}.") from None
+        if isinstance(own, type) and name not in gymnasium.registry:
+            return own
     if name not in gymnasium.registry:
         if name.startswith("ALE/") or "NoFrameskip" in name:
             import_extra("ale_py", "atari")
@@ -145,7 +150,10 @@ def _find_spec(env_id: str) -> Any:
         elif name.startswith("MinAtar/") and not any("MinAtar/" in n for n in gymnasium.registry):
             import_extra("minatar.gym", "minatar").register_envs()
     if name not in gymnasium.registry:
-        hint = suggest(name, gymnasium.registry) or " If a module registers it, write module:Id."
+        hint = " Give your own as module:Class, or as module:Id if that module registers it."
+        if module:
+            hint = f" {module} does not register it, and has no class of that name."
+        hint = suggest(name, gymnasium.registry) or hint
         raise UsageError(f"Unknown environment id {name!r}.{hint}")
     return gymnasium.registry[name]
 

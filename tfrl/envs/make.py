@@ -37,8 +37,9 @@ def make_env(
     """Builds `num_envs` environments (one by default) and resets them with `seed + i`.
 
     Args:
-        env: An id (`module:Id` too), a `gymnasium.Env`, a function that makes one, a `VectorEnv`
-            or a `GraphEnv`. An instance is stepped itself, beside copies of it.
+        env: An id (`module:Id` too), a `gymnasium.Env`, a function or class (`module:Class` too)
+            that makes one, a `VectorEnv` or a `GraphEnv`. An instance is stepped itself, beside
+            copies of it.
         num_envs: How many.
         seed: Environment i is reset with `seed + i`.
         env_backend: "sync" steps them in this process, "async" in worker processes, "envpool" in

@@ -57,5 +57,5 @@ def _not_a_game(value: Any) -> UsageError:
         "central_critic, self_play, policies, frozen, opponent, env=module:function and a run from "
         "a game need a PettingZoo game: an AECEnv or a ParallelEnv, or a function that makes one; "
         f"got {value!r:.60}. With one agent, leave them out: its critic already sees the whole "
-        "observation. A command then takes a registered Gymnasium id, or module:Id."
+        "observation. A command then takes a Gymnasium id, module:Id or module:Class."
     )

@@ -35,7 +35,7 @@ def policy_file(folder: Path, which: str) -> dict[str, Any]:
 def train_command(record: Mapping[str, Any], config: type[Config]) -> str:
     """With each setting that is not the default of `config`, so that no preset is needed."""
     settings = {"algo": record["algorithm"]}
-    settings |= {"env": record["env"] or "module:Id"} if record["has_env"] else {}
+    settings |= {"env": record["env"] or "module:Class"} if record["has_env"] else {}
     settings |= {"updates" if "log" in record else "steps": record["steps"], "seed": record["seed"]}
     for kind in DATASETS.keys() & record.keys():
         settings |= _changed(record[kind]["reading"], DATASETS[kind])

@@ -132,7 +132,7 @@ class Plan:
             own = f"the environment {self.env_name}" if self.env_name else "your own environment"
             raise UsageError(
                 f"The run used {own}, {_NEVER_IMPORTED}. Hand it in with "
-                f"--env={self.env_name or 'module:Id'}, or env= in Python."
+                f"--env={self.env_name or 'module:Class'}, or env= in Python."
             )
         named = [wrapper for wrapper in self.run.wrappers if ":" in wrapper]
         if named and "wrappers" not in given:
