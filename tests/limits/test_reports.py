@@ -45,6 +45,23 @@ def test_evaluation_sums_each_episode():
     assert result.means().items() >= {("mean_wear", 4), ("limit_wear", 3), ("within_limits", 0)}
 
 
+def test_a_run_that_starts_from_another_keeps_its_limits_and_its_discount(tmp_path):
+    task, short = {"cost_limits": {"wear": 2.0}, "gamma": 0.7}, {"steps": 10, **TINY}
+    tfrl.train("ppo", Hurry, run_dir=tmp_path, **task, **short)
+
+    def task_of(agent):
+        return {name: getattr(agent.config, name) for name in task}
+
+    assert task_of(tfrl.train("ppo", Hurry, init_from=tmp_path, **short).agent) == task
+    with tfrl.Online(init_from=tmp_path, run_eagerly=True) as learner:
+        assert task_of(learner.agent) == task
+    lifted = {"init_from": tmp_path, "cost_limits": {}, "preset": {"gamma": 0.8}}
+    assert task_of(tfrl.train("ppo", Hurry, **lifted, **short).agent) == {
+        "cost_limits": {},
+        "gamma": 0.8,
+    }
+
+
 def test_the_best_policy_is_the_best_within_the_limits(caplog):
     results = [scored(9, 3), scored(1, 0), scored(2, 2), scored(8, 0, 3), scored(7, 2.5)]
     trainer = scripted_run(results)

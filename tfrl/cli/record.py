@@ -77,7 +77,14 @@ def _make_drawing_env(run_dir: str) -> Any:
     kwargs = {**options["env_kwargs"], "render_mode": "rgb_array"}
     with without_tensorflow_noise():
         make = (game_factory if is_game(name) else env_factory)(name, kwargs, options["wrappers"])
-    return make()
+    try:
+        return make()
+    except UsageError as error:
+        if not isinstance(error.__cause__, TypeError):
+            raise
+        raise UsageError(
+            f"{name} cannot be recorded, since it cannot be made with {kwargs}: {error.__cause__}"
+        ) from error
 
 
 def _draw_offscreen() -> None:

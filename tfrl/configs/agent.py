@@ -32,6 +32,8 @@ class AgentConfig(TeachingConfig):
         *("attention_layers", "attention_size"),
         # Values keep the parent's units, and the temperature is in those.
         *("normalize_rewards", "temperature"),
+        # These say what a good policy is.
+        *("gamma", "cost_limits"),
     )
 
     num_envs: int = setting(1, "Environments that are stepped side by side.", minimum=1)

@@ -59,4 +59,6 @@ def inherited_settings(
             )
     log_std = preset.get("log_std_init", _LOG_STD_AFTER_A_LOG) if "log" in stored else None
     inherited = {name: theirs[name] for name in config.inherited if name in theirs}
+    # A preset's other settings were tuned for its discount.
+    inherited |= {"gamma": preset["gamma"]} if "gamma" in preset else {}
     return inherited | {"log_std_init": log_std if "env" in config.learns_from else None} | fixed
