@@ -11,6 +11,7 @@ from tfrl.errors import UsageError
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BanditConfig(OffPolicyConfig):
     learns_from = ("env",)
+    inherited = tuple(name for name in AgentConfig.inherited if name != "gamma")
 
     gamma: float = override(AgentConfig, "gamma", 0.0)
     hidden: tuple[int, ...] = override(AgentConfig, "hidden", (64,))
