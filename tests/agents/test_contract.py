@@ -274,7 +274,8 @@ def test_a_gradient_that_is_not_finite_moves_no_weight(any_run):
 @pytest.mark.parametrize("name", INTERACTIVE)
 def test_it_also_learns_eagerly(run_of, name):
     run = run_of(name)
-    agent = eager_agent(name, run.agent.spaces, seed=run.agent.seed, **run.case.settings)
+    network = {key: x for key, x in run.agent.config.to_dict().items() if key == "dueling"}
+    agent = eager_agent(name, run.agent.spaces, seed=run.agent.seed, **network | run.case.settings)
     agent.prepare(NUM_ENVS)
     agent.load_state_dict(run.agent.state_dict())
     metrics = agent.train_on_batch(run.batches[-1])
