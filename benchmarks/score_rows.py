@@ -36,6 +36,7 @@ class Row:
 
 _FIVE_SEEDS = (100, 101, 102, 103, 104)
 _BFLOAT16 = {"precision": "bfloat16"}
+_LSTM = {"recurrent": "lstm"}
 _NO_PRESET = {"preset": "none"}
 # A greedy policy on Acrobot now and then takes long, which ten episodes often fail to show.
 _MORE_EPISODES = {"eval_episodes": 40}
@@ -54,7 +55,7 @@ ROWS = [
     Row("ppo", "HalfCheetah-v5", 1_000_000, 5000, seeds=_FIVE_SEEDS),
     Row("ppo", "Taxi-v4", 100_000, 7),
     Row("ppo", "MinAtar/Breakout-v1", 300_000, 6),
-    Row("ppo", HIDDEN_VELOCITIES, 200_000, 475, "lstm", {"recurrent": "lstm"}, plays_export=True),
+    Row("ppo", HIDDEN_VELOCITIES, 200_000, 475, "lstm", _LSTM, (0, 1, 2, 3, 4), plays_export=True),
     Row("ppo", HIDDEN_VELOCITIES, 200_000, None, "feedforward"),
     Row("trpo", "CartPole-v1", 100_000, 500),
     Row("trpo", "Pendulum-v1", 200_000, -180),

@@ -168,7 +168,7 @@ def test_discrete_sac_sums_over_the_allowed_actions():
     def soft_value_and_entropy(observation, q, mask):
         weights = np.exp(dense(model.logits, observation)) * mask
         rows = []
-        for own, values in zip(weights / weights.sum(1, keepdims=True), q.min(0), strict=True):
+        for own, values in zip(weights / weights.sum(1, keepdims=True), q.mean(0), strict=True):
             entropy = -sum(p * np.log(p) for p in own if p)
             rows.append((own @ values + 0.3 * entropy, entropy))
         return np.transpose(rows)
@@ -185,7 +185,7 @@ def test_discrete_sac_sums_over_the_allowed_actions():
     assert float(metrics["critic_loss"]) == pytest.approx(np.mean(error**2), rel=1e-4)
     assert float(metrics["actor_loss"]) == pytest.approx(-value.mean(), rel=1e-4)
     assert float(metrics["entropy"]) == pytest.approx(entropy.mean(), rel=1e-4)
-    shortfall = 0.3 * np.log(masks[0].sum(1)).mean() - entropy.mean()
+    shortfall = 0.8 * np.log(masks[0].sum(1)).mean() - entropy.mean()
     assert np.sign(agent.temperature() - 0.3) == np.sign(shortfall)
 
 

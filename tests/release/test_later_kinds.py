@@ -22,8 +22,10 @@ STORED = [(v, n) for v in VERSIONS[1:] for n in LATER_RUNS if v > 2 or n not in 
 @pytest.mark.parametrize(("version", "name"), STORED)
 def test_a_run_loads_and_goes_on(version, name, tmp_path):
     seen = observe_run(version, name, shutil.copytree(stored(version, name), tmp_path / "run"))
-    # The others go on by rules that have changed: for relabelled rewards, and for statistics.
-    goes_on_alike = version > 2 or name not in ("hindsight", "pointer", "team", "self_play")
+    # The others go on by rules that have changed: for relabelled rewards, for statistics, and
+    # for pooling critics.
+    changed = ("hindsight", "pointer", "team", "self_play", "discrete_critics")
+    goes_on_alike = version > 2 or name not in changed
     for aspect in ("loaded", "weight_changes", "finished")[: 3 if goes_on_alike else 1]:
         assert_as_recorded(seen, read_record(version, name), aspect)
     assert seen["finished"]["steps"] == read_record(version, name)["finished"]["steps"]

@@ -179,7 +179,10 @@ class CriticsConfig(OffPolicyConfig, CostLimitsConfig):
     """Off-policy actor-critics."""
 
     critics: int = setting(
-        2, "Critics; targets use the lowest of their values. For crossq, see pessimism.", minimum=1
+        2,
+        "Critics; targets use the lowest of their values, or in sac with Discrete actions their "
+        "mean. For crossq, see pessimism.",
+        minimum=1,
     )
     critic_learning_rate: float | None = override(ActorCriticConfig, "critic_learning_rate", None)
 
@@ -235,7 +238,8 @@ class MaxEntropyConfig(CriticsConfig):
     target_entropy: float | None = setting(
         None,
         "The entropy to keep; none for -(action size) in sac and a third of that in crossq. For "
-        "choices, none falls from 30% to 2% of the largest possible entropy in half of the run.",
+        "choices, none falls from 30% to 2% of the largest possible entropy in half of the run; "
+        "from 80% for an untrained policy with Discrete actions.",
     )
 
     def derived(self) -> dict[str, Any]:

@@ -24,6 +24,8 @@ SoftConfigT = TypeVar("SoftConfigT", bound=MaxEntropyConfig)
 # Shares of the uniform choice's entropy: the default target at the start and from halfway on, and
 # the most that any can ask for.
 _FIRST_ENTROPY, _FINAL_ENTROPY, _MAX_ENTROPY = 0.3, 0.02, 0.98
+# With less, a new policy for one choice settles for a safe habit, as a lander does for hovering.
+_UNTRAINED_ENTROPY = 0.8
 
 
 class CriticsAgent(OffPolicyAgent[ConfigT, ModelT]):
@@ -76,8 +78,10 @@ class MaxEntropyAgent(CriticsAgent[SoftConfigT, ModelT]):
             raise UsageError("With discrete actions, target_entropy must be at least 0.")
 
     def schedules(self, before: int, after: int) -> dict[str, float]:
+        is_new = self.spaces.is_discrete and self.config.random_warmup
+        first = _UNTRAINED_ENTROPY if is_new else _FIRST_ENTROPY
         # Some rewards need the same choice many times in a row, as a lander's does to come to rest.
-        share = scheduled("exponential", _FIRST_ENTROPY, _FINAL_ENTROPY, 2 * self.progress(before))
+        share = scheduled("exponential", first, _FINAL_ENTROPY, 2 * self.progress(before))
         return super().schedules(before, after) | {"_entropy_share": share}
 
     def setup_temperature(self) -> None:

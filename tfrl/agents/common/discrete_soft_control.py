@@ -21,9 +21,10 @@ from tfrl.replay.samples import Transitions
 class DiscreteSoftAgent(MaxEntropyAgent[SACConfig, ActorCriticModel]):
     """SAC with sums over the allowed actions in place of samples.
 
-    With `V(s) = sum_a pi(a|s) (min_i Q_i(s, a) - alpha log pi(a|s))`, critics learn
-    `r + gamma V'(s')` and the policy ascends V. Christodoulou 2019, arXiv:1910.07207. The paper's
-    target of 98% of the largest entropy leaves a policy nearly random, so ours starts at 30%.
+    With `V(s) = sum_a pi(a|s) (mean_i Q_i(s, a) - alpha log pi(a|s))`, critics learn
+    `r + gamma V'(s')` and the policy ascends V. Christodoulou 2019, arXiv:1910.07207. The paper
+    takes the lowest Q, which keeps a policy from what it has seldom tried (Zhou et al. 2022,
+    arXiv:2209.10081). Its target of 98% of the largest entropy leaves a policy nearly random.
     """
 
     def default_model(self, torso: UserTorso | None) -> ActorCriticModel:
@@ -86,4 +87,4 @@ class DiscreteSoftAgent(MaxEntropyAgent[SACConfig, ActorCriticModel]):
 
 def _expected_q(policy: Categorical, q: tf.Tensor) -> tf.Tensor:
     """`[B]`, from every critic's `q [critics, B, n]`."""
-    return tf.reduce_sum(policy.probs * tf.reduce_min(q, 0), -1)
+    return tf.reduce_sum(policy.probs * tf.reduce_mean(q, 0), -1)
