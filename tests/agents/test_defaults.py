@@ -216,7 +216,7 @@ def test_the_entropy_of_choices_falls_geometrically_in_half_of_the_run():
     agent = tfrl.SAC(tfrl.make_env(Heater).spaces, schedule_steps=400, buffer_size=256)
     agent.prepare(1)
     shares = [agent.schedules(step, step + 1)["_entropy_share"] for step in (0, 100, 200, 400)]
-    assert shares == pytest.approx([0.3, (0.3 * 0.02) ** 0.5, 0.02, 0.02])
+    assert shares == pytest.approx([0.8, (0.8 * 0.02) ** 0.5, 0.02, 0.02])
 
 
 def test_ppos_rate_falls_with_a_memory_or_a_limit():
