@@ -26,7 +26,7 @@ class AgentConfig(TeachingConfig):
         *("hidden", "activation", "layer_norm"),
         *("recurrent", "previous_action", "dueling", "quantiles", "critics"),
     )
-    inherited = (
+    inherited: ClassVar[tuple[str, ...]] = (
         *("cnn", "shared_torso", "recurrent_size"),
         *("dropout", "sde", "normalize_observations", "critic_only"),
         *("attention_layers", "attention_size"),
