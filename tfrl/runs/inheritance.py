@@ -15,6 +15,7 @@ _LOG_STD_AFTER_A_LOG = -1.0
 def inherited_settings(
     parent: RunDirectory,
     algorithm: Algorithm,
+    learns_from: str,
     preset: Mapping[str, Any],
     given: Mapping[str, Any],
     code: Mapping[str, Any],
@@ -59,6 +60,9 @@ def inherited_settings(
             )
     log_std = preset.get("log_std_init", _LOG_STD_AFTER_A_LOG) if "log" in stored else None
     inherited = {name: theirs[name] for name in config.inherited if name in theirs}
+    if learns_from != "env":
+        # Only episodes of the policy itself show what it costs.
+        inherited.pop("cost_limits", None)
     # A preset's other settings were tuned for its discount.
     inherited |= {"gamma": preset["gamma"]} if "gamma" in preset else {}
     return inherited | {"log_std_init": log_std if "env" in config.learns_from else None} | fixed

@@ -69,10 +69,9 @@ def new_plan(request: Request, *, is_stored: bool) -> Plan:
     handed_down = None
     if init_from is not None:
         parent = RunDirectory(init_from)
-        handed_down = inherited_settings(parent, algorithm, preset, given, request.code)
-        if experience.kind != "env":
-            # Only episodes of the policy itself show what it costs.
-            handed_down.pop("cost_limits", None)
+        handed_down = inherited_settings(
+            parent, algorithm, experience.kind, preset, given, request.code
+        )
     settings = algorithm.config.merged(given, preset=preset, handed_down=handed_down)
 
     steps = whole_steps(preset["steps"] if experience.steps is None else experience.steps)
