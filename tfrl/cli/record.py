@@ -80,11 +80,9 @@ def _make_drawing_env(run_dir: str) -> Any:
     try:
         return make()
     except UsageError as error:
-        if not isinstance(error.__cause__, TypeError):
+        if "unexpected keyword argument 'render_mode'" not in str(error):
             raise
-        raise UsageError(
-            f"{name} cannot be recorded, since it cannot be made with {kwargs}: {error.__cause__}"
-        ) from error
+        raise UsageError(f"{name} cannot be recorded, since it takes no render_mode.") from error
 
 
 def _draw_offscreen() -> None:
