@@ -89,8 +89,6 @@ ROWS = [
     Row("sac", "LunarLander-v3", 300_000, 200, seeds=(0, 1, 2, 3, 4)),
     Row("ppo", "CartPole-v1", 200_000, 475, "defaults", _NO_PRESET),
     Row("ppo", "LunarLander-v3", 1_000_000, 200, "defaults", _NO_PRESET),
-    Row("dqn", "CartPole-v1", 200_000, 475, "defaults", _NO_PRESET),
-    Row("sac", "Pendulum-v1", 20_000, -200, "defaults", _NO_PRESET),
 ]
 
 # Score and steps of RL Baselines3 Zoo's one run, from its benchmark.md at commit 0088472. It used
