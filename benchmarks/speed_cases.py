@@ -62,7 +62,7 @@ def _bursts(size: int) -> dict[str, int]:
 
 
 _TD3 = _CONTROL | {"noise_std": 0.1}
-_CROSSQ = _CONTROL | _bursts(30) | {"n_step": 1, "pessimism": 1.0}
+_CROSSQ = _CONTROL | _bursts(30) | {"pessimism": 1.0, "categorical": False, "weight_norm": False}
 # The peers have no such setting, and stay in float32.
 _BFLOAT16 = {"precision": "bfloat16"}
 _A2C = _SMALL | {"num_envs": 8, "rollout_length": 5}

@@ -51,6 +51,7 @@ def standardized(layer, inputs):
 def test_crossq_takes_its_targets_from_one_joint_batch(pessimism, share_of_lower):
     rng = np.random.default_rng(0)
     settings = {"hidden": (5,), "temperature": 0.3, "pessimism": pessimism}
+    settings |= {"categorical": False, "weight_norm": False}
     agent = shaken(eager_agent("crossq", PUSHES, **settings), rng)
     model, sample = agent.model, transitions(rng, np.float32(rng.uniform(-1, 1, (6, 2))))
     noise = tf.random.stateless_normal([2, 6, 2], SEED).numpy()[0]
@@ -81,9 +82,38 @@ def test_crossq_takes_its_targets_from_one_joint_batch(pessimism, share_of_lower
     assert "target" not in agent.parts
 
 
+def test_crossqs_categorical_critics_descend_a_cross_entropy():
+    rng = np.random.default_rng(0)
+    agent = shaken(eager_agent("crossq", PUSHES, hidden=(5,), temperature=0.3), rng)
+    model, sample = agent.model, transitions(rng, np.float32(rng.uniform(-1, 1, (6, 2))))
+    noise = tf.random.stateless_normal([2, 6, 2], SEED)[0]
+    action, entropy, *_ = agent.sample_action(sample.next_observation, noise)
+
+    joint = np.block(
+        [[sample.observation, sample.action], [sample.next_observation, action.numpy()]]
+    )
+    atoms, chances = np.arange(-250, 251, 10), []
+    for torso, head in zip(model.critic_torsos, model.critic_heads, strict=True):
+        first, linear, second, _ = torso.stack
+        hidden = np.maximum(standardized(second, dense(linear, standardized(first, joint))), 0)
+        weights = np.exp(dense(head, hidden))
+        chances.append(weights / weights.sum(1, keepdims=True))
+    now, after = np.split(np.array(chances), 2, 1)
+    target = sample.reward + sample.discount * (
+        (after @ atoms).min(0) + 0.3 * entropy[:, 0].numpy()
+    )
+    label = np.exp(-(((target[:, None] - atoms) / 7.5) ** 2) / 2)
+    loss = -(label / label.sum(1, keepdims=True) * np.log(now)).sum(-1).mean()
+
+    with model.passes.recording(lambda: None):
+        metrics, errors = agent.learn(sample, agent.schedules(0, 1), SEED)
+    assert float(metrics["critic_loss"]) == pytest.approx(loss, rel=1e-4)
+    np.testing.assert_allclose(errors, np.abs(now @ atoms - target).mean(0), rtol=1e-3)
+
+
 def test_crossqs_policy_climbs_the_same_blend_of_its_critics():
     rng = np.random.default_rng(0)
-    agent = shaken(eager_agent("crossq", PUSHES, hidden=(5,)), rng)
+    agent = shaken(eager_agent("crossq", PUSHES, hidden=(5,), pessimism=0.5), rng)
     observation, noise = np.float32(rng.normal(size=(6, 3))), np.float32(rng.normal(size=(6, 2)))
     action, entropy, *_ = agent.sample_action(observation, noise)
     log_prob = -entropy[:, 0]

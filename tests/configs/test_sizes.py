@@ -102,11 +102,11 @@ def test_a_given_warm_up_is_kept():
 def test_a_plan_leaves_them_open_and_the_help_shows_each():
     plan = new_plan(Request.of(algo="crossq", env="Pendulum-v1"), is_stored=False)
     assert plan.settings.hidden is None
-    assert CrossQConfig.default_text("hidden") == "64,64 / 256,256 / 256,256"
+    assert CrossQConfig.default_text("hidden") == "64,64 / 128,128 / 128,128"
 
 
 def test_an_online_learner_gets_the_same_defaults(tmp_path):
     spaces, given = (Drift.observation_space, Drift.action_space), {"run_eagerly": True}
     with tfrl.Online("crossq", *spaces, run_dir=tmp_path, steps=60_000, **given) as learner:
         config = learner.agent.config
-    assert (config.hidden, config.learning_starts) == ((256, 256), 3000)
+    assert (config.hidden, config.learning_starts) == ((128, 128), 3000)

@@ -1,11 +1,14 @@
 """CrossQ: soft actor-critic with normalised critics in place of target networks."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from tfrl.agents.common.soft_control import SoftControlAgent
 from tfrl.configs.algorithms import CrossQConfig
 from tfrl.errors import UsageError
 from tfrl.models.history import Role
+from tfrl.models.torsos import UserTorso
 from tfrl.ops.control import Metrics
 from tfrl.programs.compiled import Knobs
 from tfrl.programs.tracing import added_losses
@@ -22,9 +25,9 @@ class CrossQ(SoftControlAgent[CrossQConfig]):
     both, and the target needs no slow copy. The policy and alpha move as in SAC, once in
     `policy_delay` steps. Bhatt et al. 2024, arXiv:1902.05605.
 
-    `Q = (1 - pessimism) mean_i Q_i + pessimism min_i Q_i`. The paper has `pessimism=1`,
-    `n_step=1`, SAC's target entropy, critics eight times as wide, and batch normalisation in the
-    policy too.
+    `Q = (1 - pessimism) mean_i Q_i + pessimism min_i Q_i`. The paper has `n_step=1`, SAC's target
+    entropy, critics sixteen times as wide, and batch normalisation in the policy too.
+    `weight_norm` and `categorical` follow XQC: Palenicek et al. 2025, arXiv:2509.25174.
 
     Examples:
         >>> agent = tfrl.CrossQ(tfrl.make_env("Pendulum-v1").spaces, hidden=(64, 64))
@@ -34,6 +37,10 @@ class CrossQ(SoftControlAgent[CrossQConfig]):
     has_target = False
     # More than SAC's, so that it still explores once it has found a gait.
     _entropy_per_action = -1 / 3
+
+    def torso_options(self, torso: UserTorso | None) -> dict[str, Any]:
+        own = {"weight_norm": self.config.weight_norm, "categorical": self.config.categorical}
+        return super().torso_options(torso) | own | {"renormalized": True}
 
     def configure_model(self) -> None:
         super().configure_model()
@@ -70,9 +77,10 @@ class CrossQ(SoftControlAgent[CrossQConfig]):
             pair = sample.observation, sample.next_observation
             both = [self.model.recall(observation, role=Role.CRITIC) for observation in pair]
             observations, memory = map_structure(_joined, *both)
-            q, next_q = tf.split(self.model.q_values(observations, actions, True, **memory), 2, 1)
-        next_value = self.pooled_q(next_q) + following.bonus(temperature)
-        metrics, error = self.descend_td_error(tape, q, sample, next_value, knobs)
+            outputs = self.model.critic_outputs(observations, actions, True, **memory)
+            now, after = tf.split(outputs, 2, 1)
+        next_value = self.pooled_q(self.critic_values.mean(after)) + following.bonus(temperature)
+        metrics, error = self.descend_td_error(tape, now, sample, next_value, knobs)
         metrics |= self.limits.learn(sample, self.flat_action(sample), following.action)
 
         def actor_step() -> None:

@@ -12,6 +12,7 @@ from tfrl.errors import UsageError
 from tfrl.models.action_parts import boxes_and_choices, chosen_values
 from tfrl.models.q import QModel
 from tfrl.models.sublayers import sublayers
+from tfrl.models.values import ScalarValues
 from tfrl.ops import losses
 from tfrl.ops.control import Metrics, fold, merge_leading, repeat, scan
 from tfrl.optim.shrinkage import shrinkage_loss
@@ -65,7 +66,7 @@ class DQN(OffPolicyAgent[DQNConfig, QModel], QLearningAgent[DQNConfig]):
         OffPolicyAgent.setup(self, num_envs)
         QLearningAgent.setup(self, num_envs)
         chosen = tf.zeros([1, len(self.spaces.mask_counts)], tf.int32)
-        self.limits.make_q_critics(self, self._chosen_q, chosen, has_target=True)
+        self.limits.make_q_critics(self, self._chosen_q, chosen, ScalarValues(), has_target=True)
 
     def update(self, batch: Batch, knobs: Knobs, seed: tf.Tensor) -> Metrics:
         self.copy_target_if_due(knobs)

@@ -25,6 +25,7 @@ class AgentConfig(TeachingConfig):
     fixed_by_parent = (
         *("hidden", "activation", "layer_norm"),
         *("recurrent", "previous_action", "dueling", "quantiles", "critics"),
+        *("categorical", "weight_norm"),
     )
     inherited: ClassVar[tuple[str, ...]] = (
         *("cnn", "shared_torso", "recurrent_size"),

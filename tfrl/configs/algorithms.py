@@ -269,7 +269,7 @@ class CrossQConfig(MaxEntropyConfig):
     return_spread = 50.0
     optimizer_defaults: ClassVar = {"adam": {"beta_1": 0.5}}
 
-    hidden: tuple[int, ...] = by_size(AgentConfig, "hidden", (64, 64), (256, 256), (256, 256))
+    hidden: tuple[int, ...] = by_size(AgentConfig, "hidden", (64, 64), (128, 128), (128, 128))
     learning_rate: float = override(AgentConfig, "learning_rate", 2e-3)
     # At a constant rate, critics without a target keep swinging.
     learning_rate_schedule: str = override(AgentConfig, "learning_rate_schedule", "linear")
@@ -279,8 +279,12 @@ class CrossQConfig(MaxEntropyConfig):
     # After a short warm-up, it settles on the first gait that it finds.
     learning_starts: int = by_size(OffPolicyConfig, "learning_starts", 200, 5000, 5000)
     n_step: int = override(OffPolicyConfig, "n_step", 2)
+    categorical: bool = setting(True, "Critics learn by cross-entropy over a range of values.")
+    weight_norm: bool = setting(
+        True, "Hidden units have weights of length 1, and are normalised before their activation."
+    )
     pessimism: float = setting(
-        0.5,
+        1.0,
         "Values lie this far from the critics' mean (0) to their lowest (1).",
         minimum=0,
         maximum=1,

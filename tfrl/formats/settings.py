@@ -18,6 +18,8 @@ def upgrade_settings(description: dict[str, Any]) -> dict[str, Any]:
         if "batch_size" in settings and "buffer_size" in settings:
             settings.setdefault("max_scaled_return", None)
             settings.setdefault("overlap", False)
+        if "pessimism" in settings:
+            settings = {"categorical": False, "weight_norm": False} | settings
         if settings.get("recurrent"):
             settings.setdefault("previous_action", False)
         # Format 1 had no such switch, and learned from a log's rewards as they are.

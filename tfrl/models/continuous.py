@@ -1,5 +1,6 @@
 """Models with a tanh-squashed policy and critics of state and action."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from tfrl.models.memories import MemoriesModel
 from tfrl.models.squashed import SquashedPolicy
 from tfrl.models.torsos import Torso, UserTorso
 from tfrl.models.user_torsos import user_torsos
+from tfrl.models.values import CategoricalValues, ScalarValues, Values
 from tfrl.ops.distributions import MultiCategorical
 from tfrl.spaces.actions import require_bounds, to_policy_scale
 from tfrl.spaces.description import Spaces
@@ -40,6 +42,8 @@ class ContinuousModel(Model):
 
     Args:
         spaces: `env.spaces`.
+        categorical: Each critic returns logits `[B, self.value_size]` of a range of values, and
+            learns by cross-entropy.
         **kwargs: As for `keras.Model`.
 
     Examples:
@@ -56,13 +60,15 @@ class ContinuousModel(Model):
         >>> agent = tfrl.DDPG(tfrl.make_env("Pendulum-v1").spaces, model=Linear)
     """
 
-    def __init__(self, spaces: Spaces, **kwargs: Any) -> None:
+    def __init__(self, spaces: Spaces, *, categorical: bool = False, **kwargs: Any) -> None:
         super().__init__(spaces, **kwargs)
         require_bounds(spaces, "This policy")
         if spaces.observation_layout.pointer:
             raise UsageError("This policy cannot point at the items of a set. Use sac, dqn or ppo.")
         self.action_size = box_size(spaces) + spaces.mask_size
         self.noise_std = self._add_scalar("noise_std", "zeros")
+        self.critic_values: Values = CategoricalValues() if categorical else ScalarValues()
+        self.value_size = math.prod(self.critic_values.shape)
 
     @property
     def noise(self) -> NoiseSpec:
@@ -81,22 +87,38 @@ class ContinuousModel(Model):
         state: tf.Tensor | None = None,
     ) -> tf.Tensor:
         """Every critic's value `[critics, B]` for raw observations and encoded actions."""
+        return self.critic_values.mean(self.critic_outputs(observation, action, training, state))
+
+    def critic_outputs(
+        self,
+        observation: Any,
+        action: tf.Tensor,
+        training: bool = False,
+        state: tf.Tensor | None = None,
+    ) -> tf.Tensor:
+        """`[critics, B, ...]`: the same before `critic_values` reads them."""
         observation, memory = self.recall(observation, state, Role.CRITIC)
         if training:
             self.passes.note(lambda: self.q_values(observation, action, True, **memory), True)
-        return tf.stack(self.each_q(observation, action, training, **memory))
+        return tf.stack(self.each_output(observation, action, training, **memory))
 
-    def each_q(
+    def each_output(
         self,
         observation: Any,
         action: tf.Tensor,
         training: bool = False,
         state: tf.Tensor | None = None,
     ) -> list[tf.Tensor]:
-        """`q_values` as a list. The gradient of one then runs through no other critic."""
+        """`critic_outputs` as a list. The gradient of one then runs through no other critic."""
         observation, memory = self.recall(observation, state, Role.CRITIC)
-        values = self.critics(self.encoder(observation), action, training, **memory)
-        return [tf.reshape(tf.cast(value, tf.float32), [-1]) for value in values]
+        outputs = self.critics(self.encoder(observation), action, training, **memory)
+        shape = [-1, *self.critic_values.shape]
+        if any(math.prod(output.shape[1:]) != self.value_size for output in outputs):
+            raise UsageError(
+                f"{type(self).__name__}.critics must return a list of tensors of shape "
+                f"(batch, {self.value_size}), got {[tuple(output.shape) for output in outputs]}."
+            )
+        return [tf.reshape(tf.cast(output, tf.float32), shape) for output in outputs]
 
     def run_all_layers(self, observation: Any, training: bool) -> Any:
         action = tf.zeros([leaves_of(observation)[0].shape[0], self.encoded_action_size])
@@ -184,13 +206,14 @@ class ContinuousNetwork(MemoriesModel, ContinuousModel):
         critics: int = 2,
         stochastic: bool = False,
         renormalized: bool = False,
+        categorical: bool = False,
         recurrent: str | None = None,
         recurrent_size: int = 64,
         previous_action: bool = True,
         name: str | None = None,
         **torso_options: Any,
     ) -> None:
-        super().__init__(spaces, name=name, dtype="float32")
+        super().__init__(spaces, categorical=categorical, name=name, dtype="float32")
         layers = user_torsos(torso, 1 + critics + 2 * bool(recurrent))
         self.torso = Torso(spaces, layer=layers[0], name="policy_torso", **torso_options)
         self.mean = head(self.action_size, None, "mean")
@@ -204,7 +227,7 @@ class ContinuousNetwork(MemoriesModel, ContinuousModel):
             )
             for index in range(critics)
         ]
-        self.critic_heads = [head(1, None, f"critic_{index}") for index in range(critics)]
+        self.critic_heads = [head(self.value_size, None, f"critic_{i}") for i in range(critics)]
         if recurrent:
             self._add_memories(
                 recurrent, recurrent_size, previous_action, layers[-2:], **torso_options

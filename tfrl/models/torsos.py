@@ -51,7 +51,8 @@ class Torso(keras.layers.Layer):
     The `nature` convolutions are those of Mnih et al. 2015; the `small` one is MinAtar's (Young
     and Tian 2019). Each set goes through a `SetEncoder` and is pooled. A user's `layer` takes the
     place of all of this. With `renormalized`, the dense layers' inputs and outputs are normalised
-    over the batch.
+    over the batch. With `weight_norm`, each unit's weights have length 1, and the normalisation
+    comes before the activation; it is over the layer unless `renormalized`.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Torso(keras.layers.Layer):
         attention_size: int = 32,
         orthogonal: bool = False,
         renormalized: bool = False,
+        weight_norm: bool = False,
         layer: keras.layers.Layer | None = None,
         **kwargs: Any,
     ) -> None:
@@ -85,12 +87,13 @@ class Torso(keras.layers.Layer):
         self.stack: list[keras.layers.Layer] = []
         self.stack += [BatchRenormalization()] if renormalized else []
         for units in hidden if layer is None else ():
-            self.stack.append(dense(units, self._gain))
-            if layer_norm:
+            constraint = keras.constraints.UnitNorm() if weight_norm else None
+            self.stack.append(dense(units, self._gain, kernel_constraint=constraint))
+            if layer_norm or (weight_norm and not renormalized):
                 self.stack.append(keras.layers.LayerNormalization(epsilon=1e-5))
-            self.stack.append(keras.layers.Activation(activation))
-            if renormalized:
-                self.stack.append(BatchRenormalization())
+            activating = [keras.layers.Activation(activation)]
+            normalizing = [BatchRenormalization()] if renormalized else []
+            self.stack += normalizing + activating if weight_norm else activating + normalizing
             if dropout:
                 self.stack.append(keras.layers.Dropout(dropout))
 

@@ -40,8 +40,8 @@ class Grouping:
 
 
 def group_smallest(weights: Weights) -> Grouping:
-    """Puts the smallest weights into the vector, up to `MAX_FLAT_SIZE` numbers."""
-    sizes = np.array([math.prod(weight.shape) for weight in weights.values()], int)
+    """Puts the smallest weights without a constraint into the vector, up to `MAX_FLAT_SIZE`."""
+    sizes = np.array([math.inf if w.constraint else math.prod(w.shape) for w in weights.values()])
     order = np.argsort(sizes, kind="stable")
     is_flat = np.zeros(len(sizes), bool)
     is_flat[order] = np.cumsum(sizes[order]) <= MAX_FLAT_SIZE

@@ -70,7 +70,10 @@ class Stepper:
             gradients = [gradient * optimizer.loss_scale_factor for gradient in gradients]
         if self._rests_at_zero_rate():
             # A zero gradient at a zero rate is a skipped step, without the copies of a conditional.
+            constrained = [(w, tf.convert_to_tensor(w)) for w in self.weights if w.constraint]
             self._apply([tf.where(safe, part, tf.zeros([], part.dtype)) for part in gradients])
+            for weight, before in constrained:
+                weight.assign(tf.where(safe, weight, before))
         else:
             tf.cond(safe, lambda: self._apply(gradients), lambda: None)
         optimizer.learning_rate.assign(held)
@@ -95,9 +98,6 @@ class Stepper:
         """Whether a step depends on each element's own gradients alone."""
         stock, optimizer = keras.optimizers, self.optimizer
         options = (optimizer.weight_decay, optimizer.clipnorm, optimizer.use_ema)
-        is_plain = all(
-            w.constraint is None and w.dtype == "float32" and not w.overwrite_with_gradient
-            for w in self.weights
-        )
+        is_plain = all(w.dtype == "float32" and not w.overwrite_with_gradient for w in self.weights)
         kinds = (stock.Adam, stock.RMSprop, stock.SGD)
         return type(optimizer) in kinds and is_plain and not any(options)

@@ -11,6 +11,7 @@ from tfrl.configs.limits import EVALUATED_COSTS
 from tfrl.envs.infos import column_name
 from tfrl.errors import UsageError
 from tfrl.models.history import Role
+from tfrl.models.values import Values
 from tfrl.ops.control import Metrics
 from tfrl.optim.rates import CRITIC_RATE
 from tfrl.optim.stand_in import StandIn
@@ -24,8 +25,8 @@ from tfrl.transforms.cost_controller import CostController, Units
 
 # The run's length in steps, where nobody has planned one.
 _LEAST_HORIZON = 100_000
-# One critic's `value(observation, action, training, state=)`, as `[B]`.
-Value = Callable[..., tf.Tensor]
+# One critic's `output(observation, action, training, state=)`, as `[B, ...]`.
+Output = Callable[..., tf.Tensor]
 
 
 class CostCritic(StandIn):
@@ -176,12 +177,15 @@ class CostLimits(Transform):
 class ReplayCostLimits(CostLimits):
     """For an agent with a replay: each cost's critic is a Q-function that learns from samples."""
 
-    def make_q_critics(self, agent: Any, value: Value, action: Any, *, has_target: bool) -> None:
-        """`action` is an example, for one row. Without a target, `value` normalises its batch."""
+    def make_q_critics(
+        self, agent: Any, output: Output, action: Any, values: Values, *, has_target: bool
+    ) -> None:
+        """`action` is an example, for one row. Without a target, `output` normalises its batch."""
         if not self:
             return
-        self._value, observation = value, agent.model.example_observation(1)
-        self.make_critics(agent, lambda training: value(observation, action, training))
+        self._output, self._mean, self._loss = output, values.mean, values.loss
+        observation = agent.model.example_observation(1)
+        self.make_critics(agent, lambda training: output(observation, action, training))
         self._targets: dict[CostCritic, Target] = {}
         for critic in self.critics if has_target else ():
             self._targets[critic] = agent.add_state("cost_target", Target(critic.weights))
@@ -197,13 +201,14 @@ class ReplayCostLimits(CostLimits):
             if self._targets:
                 next_value = self._next_value(critic, *after)
                 with tf.GradientTape() as tape, critic.active():
-                    value = self._value(*now, True)
+                    output = self._output(*now, True)
             else:
                 with tf.GradientTape() as tape, critic.active():
-                    value, next_value = self._as_one_batch(now, after)
+                    output, next_output = self._as_one_batch(now, after)
+                next_value = self._mean(next_output)
             target = critic.reward(sample) + sample.discount * next_value
             with tape:
-                loss = tf.reduce_mean(tf.square(value - target) * sample.weight)
+                loss = tf.reduce_mean(self._loss(output, target) * sample.weight)
             metrics |= critic.descend(tape, loss)
         return metrics
 
@@ -220,7 +225,7 @@ class ReplayCostLimits(CostLimits):
 
         def value(critic: CostCritic) -> tf.Tensor:
             with critic.active():
-                return self._value(observation, action, False)
+                return self._mean(self._output(observation, action, False))
 
         return self.blend(q, value)
 
@@ -237,15 +242,15 @@ class ReplayCostLimits(CostLimits):
         return penalty
 
     def _as_one_batch(self, *pairs: tuple[Any, Any]) -> list[tf.Tensor]:
-        """The values of each pair of observations and actions, under one batch's statistics."""
+        """The outputs for each pair of observations and actions, under one batch's statistics."""
         recall = functools.partial(self._agent.model.recall, role=Role.CRITIC)
         parts = [(*recall(observation), action) for observation, action in pairs]
         observation, memory, action = map_structure(lambda *x: tf.concat(x, 0), *parts)
-        return tf.split(self._value(observation, action, True, **memory), len(pairs))
+        return tf.split(self._output(observation, action, True, **memory), len(pairs))
 
     def _next_value(self, critic: CostCritic, observation: Any, action: Any) -> tf.Tensor:
         with critic.trailing(self._targets[critic]):
-            return self._value(observation, action, False)
+            return self._mean(self._output(observation, action, False))
 
 
 def _unsupported(agent: Any) -> UsageError:

@@ -11,6 +11,7 @@ from tfrl.configs.algorithms import CriticsConfig
 from tfrl.errors import UsageError
 from tfrl.models.continuous import ContinuousModel, ContinuousNetwork
 from tfrl.models.torsos import UserTorso
+from tfrl.models.values import Values
 from tfrl.ops.control import Metrics
 from tfrl.programs.compiled import Knobs
 from tfrl.replay.samples import Transitions
@@ -22,7 +23,6 @@ ConfigT = TypeVar("ConfigT", bound=CriticsConfig)
 class ContinuousControlAgent(CriticsAgent[ConfigT, ContinuousModel]):
     model_class = ContinuousModel
     stochastic = False
-    # Without a target network, the stock critics are normalised over the batch.
     has_target = True
 
     def check_spaces(self) -> None:
@@ -33,7 +33,6 @@ class ContinuousControlAgent(CriticsAgent[ConfigT, ContinuousModel]):
 
     def default_model(self, torso: UserTorso | None) -> ContinuousModel:
         options = self.torso_options(torso) | self.memory_options()
-        options |= {} if self.has_target else {"renormalized": True}
         critics = self.config.critics
         return ContinuousNetwork(
             self.spaces, critics=critics, stochastic=self.stochastic, **options
@@ -54,7 +53,13 @@ class ContinuousControlAgent(CriticsAgent[ConfigT, ContinuousModel]):
         critic = self.setup_optimizers(functools.partial(self.model.q_values, observation, action))
         if self.has_target:
             self.target = self.make_target(critic if self.stochastic else None)
-        self.limits.make_q_critics(self, self._first_q, action, has_target=self.has_target)
+        self.limits.make_q_critics(
+            self, self._first_output, action, self.critic_values, has_target=self.has_target
+        )
+
+    @property
+    def critic_values(self) -> Values:
+        return self.model.critic_values
 
     def flat_action(self, sample: Transitions) -> tf.Tensor:
         return self.model.encode_action(sample.action)
@@ -64,9 +69,9 @@ class ContinuousControlAgent(CriticsAgent[ConfigT, ContinuousModel]):
     ) -> tuple[Metrics, tf.Tensor]:
         """Moves every critic towards `reward + discount * next_value`."""
         with tf.GradientTape() as tape:
-            q = self.model.q_values(sample.observation, self.flat_action(sample), training=True)
-        return self.descend_td_error(tape, q, sample, next_value, knobs)
+            outputs = self.model.critic_outputs(sample.observation, self.flat_action(sample), True)
+        return self.descend_td_error(tape, outputs, sample, next_value, knobs)
 
-    def _first_q(self, *arguments: Any, **memory: tf.Tensor) -> tf.Tensor:
+    def _first_output(self, *arguments: Any, **memory: tf.Tensor) -> tf.Tensor:
         """A cost needs no second critic: its multiplier makes up for one that is too hopeful."""
-        return self.model.each_q(*arguments, **memory)[0]
+        return self.model.each_output(*arguments, **memory)[0]

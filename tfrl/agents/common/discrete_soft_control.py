@@ -45,7 +45,9 @@ class DiscreteSoftAgent(MaxEntropyAgent[SACConfig, ActorCriticModel]):
         self.target = self.make_target(self.setup_optimizers(critics))
         self.setup_temperature()
         chances = tf.zeros([1, self.spaces.mask_size])
-        self.limits.make_q_critics(self, self._first_expected_q, chances, has_target=True)
+        self.limits.make_q_critics(
+            self, self._first_expected_q, chances, self.critic_values, has_target=True
+        )
 
     def learn(
         self, sample: Transitions, knobs: Knobs, seed: tf.Tensor
