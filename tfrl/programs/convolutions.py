@@ -1,13 +1,11 @@
-"""Rewrites small convolutions and their gradients as matrix products of gathered patches.
+"""Rewrites small convolutions and their gradients as matrix products of patches.
 
 Inside a loop on a CPU, XLA's own convolutions are many times slower than TensorFlow's. So a network
 with a convolution that is not rewritten trains without XLA.
 """
 
 import math
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from tfrl.programs.definitions import Definition
 from tfrl.programs.nodes import FLOAT, INT, RecordedShapes, Replacement, redirect
@@ -23,6 +21,20 @@ _PLACES = {
     "Conv2DBackpropInput": (_RESULT, 1, 2),
     "Conv2DBackpropFilter": (0, _RESULT, 2),
 }
+_END = 2**31 - 1
+
+
+class _Windows(NamedTuple):
+    """Along one axis: window i reads `start + i * stride`, for each of the `starts`.
+
+    The places count after `before` zeros, and with `between` zeros after each number but the last.
+    """
+
+    starts: range
+    stride: int
+    positions: int
+    before: int
+    between: int
 
 
 def rewrite_convolutions(definition: Definition) -> None:
@@ -64,49 +76,58 @@ class _Convolution(Replacement):
         return not is_grouped and patches <= _MAX_PATCHES
 
     def as_product(self) -> str:
-        (image, kernel, convolved), pixels = self._tensors, self._pixels()
-        taps, (channels, filters) = pixels.shape[1], self._kernel[2:]
+        image, kernel, convolved = self._tensors
+        taps, (channels, filters) = math.prod(self._kernel[:2]), self._kernel[2:]
         if self._operation == "Conv2D":
             matrix = self._reshaped(kernel, [taps * channels, filters], FLOAT)
-            return self._product(self._patches(image, self._image, pixels), matrix, self._convolved)
+            return self._product(self._patches(image, self._image), matrix, self._convolved)
         if self._operation == "Conv2DBackpropFilter":
             rows = self._reshaped(convolved, [_rows(self._convolved), filters], FLOAT)
-            patches = self._patches(image, self._image, pixels)
+            patches = self._patches(image, self._image)
             return self._product(patches, rows, self._kernel, transposes_left=True)
-        # For each pixel and tap, the one position that read it there, if any did.
-        readers = np.full((math.prod(self._image[1:3]) + 1, taps), len(pixels))
-        readers[pixels, np.arange(taps)] = np.arange(len(pixels))[:, None]
         flipped = self._transposed(kernel, [0, 1, 3, 2], FLOAT)
         matrix = self._reshaped(flipped, [taps * filters, channels], FLOAT)
-        patches = self._patches(convolved, self._convolved, readers[:-1])
-        return self._product(patches, matrix, self._image)
+        return self._product(self._patches(convolved, self._convolved), matrix, self._image)
 
-    def _pixels(self) -> np.ndarray:
-        """`[positions, taps]`: the pixel that each tap reads, or for padding the number of all."""
-        along = []
-        for axis in (1, 2):
-            stride = self._attr["strides"].list.i[axis]
-            dilation = self._attr["dilations"].list.i[axis] if "dilations" in self._attr else 1
-            starts = np.arange(self._convolved[axis]) * stride
-            read = starts[:, None] + np.arange(self._kernel[axis - 1]) * dilation
-            along.append(read - max(read.max() + 1 - self._image[axis], 0) // 2)
-        row, column = along[0][:, None, :, None], along[1][None, :, None, :]
-        height, width = self._image[1:3]
-        is_inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-        pixels = np.where(is_inside, row * width + column, height * width)
-        return pixels.reshape(math.prod(self._convolved[1:3]), -1)
+    def _windows(self, axis: int) -> _Windows:
+        stride = self._attr["strides"].list.i[axis]
+        dilation = self._attr["dilations"].list.i[axis] if "dilations" in self._attr else 1
+        size, positions = self._image[axis], self._convolved[axis]
+        reach = (self._kernel[axis - 1] - 1) * dilation
+        padding = max((positions - 1) * stride + reach + 1 - size, 0) // 2
+        if self._operation != "Conv2DBackpropInput":
+            return _Windows(range(0, reach + 1, dilation), stride, positions, padding, 0)
+        # Each pixel reads, for each tap, the one position that read it there, if any did.
+        return _Windows(range(padding + reach, padding - 1, -dilation), 1, size, reach, stride - 1)
 
-    def _patches(self, images: str, shape: list[int], pixels: np.ndarray) -> str:
-        """`[B * positions, taps * channels]`, with zeros for a pixel past the last."""
-        batch, height, width, channels = shape
-        flat = self._reshaped(images, [batch, height * width, channels], FLOAT)
-        if pixels.max() == height * width:
-            padding = self._constant([[0, 0], [0, 1], [0, 0]])
-            flat = self._add("Pad:output", [flat, padding], T=FLOAT, Tpaddings=INT)
-        inputs = [flat, self._constant(pixels.ravel()), self._constant(1)]
-        gathered = self._add("GatherV2:output", inputs, Tparams=FLOAT, Tindices=INT, Taxis=INT)
-        rows = _rows([batch, len(pixels), channels])
-        return self._reshaped(gathered, [rows, pixels.shape[1] * channels], FLOAT)
+    def _patches(self, images: str, shape: list[int]) -> str:
+        """`[B * positions, taps * channels]`. Slices take XLA far less time than a gather."""
+        shape = list(shape)
+        for axis in (2, 1):
+            windows = self._windows(axis)
+            span = (windows.positions - 1) * windows.stride + 1
+            padded = self._padded(images, axis, windows, max(windows.starts) + span - shape[axis])
+            taps = [self._sliced(padded, axis, x, x + span, windows.stride) for x in windows.starts]
+            images = taps[0] if len(taps) == 1 else self._joined(taps)
+            shape[axis], shape[3] = windows.positions, shape[3] * len(taps)
+        return self._reshaped(images, [_rows(shape), shape[3]], FLOAT)
+
+    def _padded(self, images: str, axis: int, windows: _Windows, after: int) -> str:
+        zero = self._add("Cast:y", [self._constant(0)], SrcT=INT, DstT=FLOAT)
+        widths = [self._along(axis, x, 0) for x in (windows.before, max(after, 0), windows.between)]
+        return self._add("XlaPad:output", [images, zero, *widths], T=FLOAT, Tindices=INT)
+
+    def _sliced(self, images: str, axis: int, start: int, stop: int, stride: int) -> str:
+        bounds = [self._along(axis, *pair) for pair in ((start, 0), (stop, _END), (stride, 1))]
+        return self._add("StridedSlice:output", [images, *bounds], T=FLOAT, Index=INT)
+
+    def _joined(self, taps: list[str]) -> str:
+        result = self._add("ConcatV2:output", [*taps, self._constant(3)], T=FLOAT, Tidx=INT)
+        self._nodes[-1].attr["N"].i = len(taps)
+        return result
+
+    def _along(self, axis: int, number: int, others: int) -> str:
+        return self._constant([number if each == axis else others for each in range(4)])
 
     def _product(
         self, left: str, right: str, shape: list[int], *, transposes_left: bool = False
