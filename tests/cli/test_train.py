@@ -59,7 +59,7 @@ def test_a_command_goes_on_with_a_run_whose_environment_is_a_class(capfd):
     assert_short_error(call(evaluate, capfd, "run"), "--env=module:Class")
     named = f"--env={Valves.__module__}:Valves"
     assert call(train, capfd, "--run_dir=run", "--resume", "--steps=20", named)[0] == 0
-    assert_short_error(call(record, capfd, "run", named), "takes no render_mode")
+    assert_short_error(call(record, capfd, "run", named), "arguments. To record, tfrl adds")
     resumed = tfrl.load("run", which="last")
     for own, other in zip(resumed.model.get_weights(), whole.model.get_weights(), strict=True):
         np.testing.assert_array_equal(own, other)

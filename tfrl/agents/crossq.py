@@ -79,8 +79,9 @@ class CrossQ(SoftControlAgent[CrossQConfig]):
             observations, memory = map_structure(_joined, *both)
             outputs = self.model.critic_outputs(observations, actions, True, **memory)
             now, after = tf.split(outputs, 2, 1)
-        next_value = self.pooled_q(self.critic_values.mean(after)) + following.bonus(temperature)
-        metrics, error = self.descend_td_error(tape, now, sample, next_value, knobs)
+        values = self.model.critic_values
+        next_value = self.pooled_q(values.mean(after)) + following.bonus(temperature)
+        metrics, error = self.descend_td_error(tape, now, values, sample, next_value, knobs)
         metrics |= self.limits.learn(sample, self.flat_action(sample), following.action)
 
         def actor_step() -> None:

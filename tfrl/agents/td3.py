@@ -68,7 +68,7 @@ class TD3(ContinuousControlAgent[TD3Config]):
     def _actor_step(self, sample: Transitions, knobs: Knobs) -> None:
         with tf.GradientTape() as tape:
             action = tf.tanh(self.model.mean_and_log_std(sample.observation)[0])
-            q = self.critic_values.mean(self._first_output(sample.observation, action))
+            q = self.model.critic_values.mean(self._first_output(sample.observation, action))
             q = self.limits.penalized(q, sample.observation, action)
             loss = self.actor_loss(sample, action, q)
         self._actor_metrics.assign([loss, self.actor_optimizer.minimize(tape, loss, knobs)])

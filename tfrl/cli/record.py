@@ -80,9 +80,7 @@ def _make_drawing_env(run_dir: str) -> Any:
     try:
         return make()
     except UsageError as error:
-        if "unexpected keyword argument 'render_mode'" not in str(error):
-            raise
-        raise UsageError(f"{name} cannot be recorded, since it takes no render_mode.") from error
+        raise UsageError(f"{error} To record, tfrl adds render_mode to env_kwargs.") from error
 
 
 def _draw_offscreen() -> None:

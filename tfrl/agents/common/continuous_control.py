@@ -11,7 +11,6 @@ from tfrl.configs.algorithms import CriticsConfig
 from tfrl.errors import UsageError
 from tfrl.models.continuous import ContinuousModel, ContinuousNetwork
 from tfrl.models.torsos import UserTorso
-from tfrl.models.values import Values
 from tfrl.ops.control import Metrics
 from tfrl.programs.compiled import Knobs
 from tfrl.replay.samples import Transitions
@@ -54,12 +53,8 @@ class ContinuousControlAgent(CriticsAgent[ConfigT, ContinuousModel]):
         if self.has_target:
             self.target = self.make_target(critic if self.stochastic else None)
         self.limits.make_q_critics(
-            self, self._first_output, action, self.critic_values, has_target=self.has_target
+            self, self._first_output, action, self.model.critic_values, has_target=self.has_target
         )
-
-    @property
-    def critic_values(self) -> Values:
-        return self.model.critic_values
 
     def flat_action(self, sample: Transitions) -> tf.Tensor:
         return self.model.encode_action(sample.action)
@@ -70,7 +65,9 @@ class ContinuousControlAgent(CriticsAgent[ConfigT, ContinuousModel]):
         """Moves every critic towards `reward + discount * next_value`."""
         with tf.GradientTape() as tape:
             outputs = self.model.critic_outputs(sample.observation, self.flat_action(sample), True)
-        return self.descend_td_error(tape, outputs, sample, next_value, knobs)
+        return self.descend_td_error(
+            tape, outputs, self.model.critic_values, sample, next_value, knobs
+        )
 
     def _first_output(self, *arguments: Any, **memory: tf.Tensor) -> tf.Tensor:
         """A cost needs no second critic: its multiplier makes up for one that is too hopeful."""

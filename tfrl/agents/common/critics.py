@@ -13,7 +13,7 @@ from tfrl.configs.algorithms import CriticsConfig, MaxEntropyConfig
 from tfrl.configs.schedules import scheduled
 from tfrl.errors import UsageError
 from tfrl.models.action_parts import box_size
-from tfrl.models.values import ScalarValues, Values
+from tfrl.models.values import Values
 from tfrl.ops.control import Metrics
 from tfrl.ops.distributions import Categorical
 from tfrl.optim.rates import CRITIC_RATE
@@ -32,10 +32,6 @@ _UNTRAINED_ENTROPY = 0.8
 class CriticsAgent(OffPolicyAgent[ConfigT, ModelT]):
     takes_memory = True
 
-    @property
-    def critic_values(self) -> Values:
-        return ScalarValues()
-
     def setup_optimizers(self, critics: Callable[[bool], tf.Tensor]) -> list[keras.Variable]:
         """Splits the weights by whether `critics(training)` uses them, and returns those."""
         # Weights that both use belong to the critics: the policy's loss would degrade them.
@@ -52,19 +48,20 @@ class CriticsAgent(OffPolicyAgent[ConfigT, ModelT]):
         self,
         tape: tf.GradientTape,
         outputs: tf.Tensor,
+        values: Values,
         sample: Transitions,
         next_value: tf.Tensor,
         knobs: Knobs,
     ) -> tuple[Metrics, tf.Tensor]:
         """Moves the critics towards `reward + discount * next_value`.
 
-        `tape` recorded their `outputs [critics, B, ...]`. Returns the metrics and the absolute
-        errors `[B]`.
+        `tape` recorded their `outputs [critics, B, ...]`, which `values` reads. Returns the metrics
+        and the absolute errors `[B]`.
         """
         target = sample.reward + sample.discount * next_value
-        q = self.critic_values.mean(outputs)
+        q = values.mean(outputs)
         with tape:
-            loss = tf.reduce_mean(self.critic_values.loss(outputs, target) * sample.weight)
+            loss = tf.reduce_mean(values.loss(outputs, target) * sample.weight)
         metrics = {
             "critic_loss": loss,
             "q_value": tf.reduce_mean(q) * self.model.value_scale,

@@ -12,6 +12,7 @@ from tfrl.errors import UsageError
 from tfrl.models.actor_critic import ActorCriticModel
 from tfrl.models.discrete_critics import DiscreteCriticsNetwork
 from tfrl.models.torsos import UserTorso
+from tfrl.models.values import ScalarValues
 from tfrl.ops.control import Metrics
 from tfrl.ops.distributions import Categorical, select
 from tfrl.programs.compiled import Knobs
@@ -46,7 +47,7 @@ class DiscreteSoftAgent(MaxEntropyAgent[SACConfig, ActorCriticModel]):
         self.setup_temperature()
         chances = tf.zeros([1, self.spaces.mask_size])
         self.limits.make_q_critics(
-            self, self._first_expected_q, chances, self.critic_values, has_target=True
+            self, self._first_expected_q, chances, ScalarValues(), has_target=True
         )
 
     def learn(
@@ -61,7 +62,9 @@ class DiscreteSoftAgent(MaxEntropyAgent[SACConfig, ActorCriticModel]):
         with tf.GradientTape() as tape:
             q = model.each_critic(sample.observation, training=True)
             taken = select(q, sample.action[None])
-        metrics, error = self.descend_td_error(tape, taken, sample, next_value, knobs)
+        metrics, error = self.descend_td_error(
+            tape, taken, ScalarValues(), sample, next_value, knobs
+        )
         chosen = tf.one_hot(sample.action, self.spaces.mask_size)
         metrics |= self.limits.learn(sample, chosen, next_policy.probs)
         self.target.follow(self.config.tau)
