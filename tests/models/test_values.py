@@ -62,6 +62,20 @@ def test_a_critic_of_another_width_is_refused():
         eager_agent("ddpg", CONTROL, model=lambda spaces: Own(spaces, 1))
 
 
+def test_a_plain_critic_may_lose_its_static_shape():
+    class Squeezed(Own):
+        def __init__(self, spaces):
+            tfrl.ContinuousModel.__init__(self, spaces)
+            self.policy = keras.layers.Dense(1)
+
+        def critics(self, observation, action, training):
+            return [tf.squeeze(2 * action)]
+
+    spec, action = tf.TensorSpec([None, 1]), np.float32([[0.5], [-1]])
+    q_values = tf.function(Squeezed(CONTROL).q_values, input_signature=[spec, spec])
+    np.testing.assert_array_equal(q_values(action, action), [[1, -2]])
+
+
 def test_crossqs_hidden_units_have_weights_of_length_one_after_a_step():
     agent = eager_agent("crossq", CONTROL, hidden=(3, 4), learning_starts=0, batch_size=4)
     agent.train_on_batch(batch_of([1, 2], CONTROL, observation=[-1, 1], action=[0.5, 0]))

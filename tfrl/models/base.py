@@ -43,6 +43,7 @@ from tfrl.spaces.layout import leaves_of, map_structure
 Tensors = dict[str, tf.Tensor]
 # Attributes that tfrl needs, under names that a subclass might well choose for its own.
 _RESERVED = {"embeddings", "encoder", "normalizers", "policy_head", "seed", "value_scale"}
+_RESERVED |= {"critic_values"}
 
 
 class Decision(NamedTuple):

@@ -112,13 +112,14 @@ class ContinuousModel(Model):
         """`critic_outputs` as a list. The gradient of one then runs through no other critic."""
         observation, memory = self.recall(observation, state, Role.CRITIC)
         outputs = self.critics(self.encoder(observation), action, training, **memory)
-        shape = [-1, *self.critic_values.shape]
-        if any(math.prod(output.shape[1:]) != self.value_size for output in outputs):
+        shape = self.critic_values.shape
+        size = math.prod(shape)
+        if any(output.shape[1:].num_elements() not in (None, size) for output in outputs):
             raise UsageError(
                 f"{type(self).__name__}.critics must return a list of tensors of shape "
-                f"(batch, {self.value_size}), got {[tuple(output.shape) for output in outputs]}."
+                f"(batch, {size}), got {[tuple(output.shape) for output in outputs]}."
             )
-        return [tf.reshape(tf.cast(output, tf.float32), shape) for output in outputs]
+        return [tf.reshape(tf.cast(output, tf.float32), [-1, *shape]) for output in outputs]
 
     def run_all_layers(self, observation: Any, training: bool) -> Any:
         action = tf.zeros([leaves_of(observation)[0].shape[0], self.encoded_action_size])
