@@ -80,6 +80,8 @@ def _make_drawing_env(run_dir: str) -> Any:
     try:
         return make()
     except UsageError as error:
+        if not isinstance(error.__cause__, TypeError):
+            raise
         raise UsageError(f"{error} To record, tfrl adds render_mode to env_kwargs.") from error
 
 

@@ -113,7 +113,7 @@ class ContinuousModel(Model):
         observation, memory = self.recall(observation, state, Role.CRITIC)
         outputs = self.critics(self.encoder(observation), action, training, **memory)
         shape = self.critic_values.shape
-        size = math.prod(shape)
+        size = math.prod(shape)  # A subclass may have a `value_size` of its own.
         if any(output.shape[1:].num_elements() not in (None, size) for output in outputs):
             raise UsageError(
                 f"{type(self).__name__}.critics must return a list of tensors of shape "

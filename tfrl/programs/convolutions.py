@@ -21,6 +21,7 @@ _PLACES = {
     "Conv2DBackpropInput": (_RESULT, 1, 2),
     "Conv2DBackpropFilter": (0, _RESULT, 2),
 }
+# A slice's stop that takes a whole axis, also one of unknown size.
 _END = 2**31 - 1
 
 

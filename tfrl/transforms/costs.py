@@ -183,6 +183,7 @@ class ReplayCostLimits(CostLimits):
         """`action` is an example, for one row. Without a target, `output` normalises its batch."""
         if not self:
             return
+        # Not `values` itself: a transform stores any layer that it holds, and the model has it.
         self._output, self._mean, self._loss = output, values.mean, values.loss
         observation = agent.model.example_observation(1)
         self.make_critics(agent, lambda training: output(observation, action, training))
