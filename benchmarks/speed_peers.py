@@ -29,6 +29,7 @@ RENAMED = {
     "epsilon": "exploration_initial_eps",
     "final_epsilon": "exploration_final_eps",
 }
+_TFRL_ONLY = ("double", "dueling", "layer_norm", "categorical", "weight_norm")
 
 
 class DenseFeatures(BaseFeaturesExtractor):
@@ -57,8 +58,8 @@ class StableBaselines:
         normalize = [settings.pop(f"normalize_{x}", False) for x in ("observations", "rewards")]
         if any(normalize):
             env = VecNormalize(env, norm_obs=normalize[0], norm_reward=normalize[1])
-        if settings.pop("double", False):
-            raise ValueError("The peers have no Double Q.")
+        if extras := [name for name in _TFRL_ONLY if settings.pop(name, False)]:
+            raise ValueError(f"The peers have no {extras[0]}.")
         # Stable-Baselines3 always takes the Huber loss, and SBX the squared error.
         settings.pop("loss", None)
         settings.pop("precision", None)
