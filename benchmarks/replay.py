@@ -1,6 +1,6 @@
 """Times DQN's `train_on_batch` on a small and on a large full replay, and weighs Atari's.
 
-python benchmarks/replay.py [--kinds=atari,uniform,prioritized,grid,grid_dense]
+python benchmarks/replay.py [--kinds=atari,uniform,single,prioritized,grid,grid_dense]
 
 Each call stores a batch and makes a burst of gradient steps. The two sizes take turns, so that
 whatever else the machine does slows both alike. It fails if a limit below is passed.
@@ -44,6 +44,8 @@ ATARI = Spaces(gym.Box(0, 255, (4, 84, 84), np.uint8), gym.Discrete(6), frame_st
 CASES = {
     "atari": Case(ATARI, 100_000, 20, {"hidden": (512,), "train_every": 4, "gradient_steps": 1}),
     "uniform": Case(VECTORS, 1_000_000, 300, {}),
+    # XLA writes a single row by another operation, which must work in place too.
+    "single": Case(VECTORS, 1_000_000, 300, {"train_every": 1, "gradient_steps": 1}),
     "prioritized": Case(VECTORS, 1_000_000, 300, {"prioritized": True}),
     "grid": Case(GRID, 1_000_000, 100, {"prioritized": True}),
     "grid_dense": Case(GRID, 1_000_000, 200, {"prioritized": True, "cnn": "none"}),

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from tfrl.programs.xla_options import prefer_quick_compiling
 from tfrl.runs.deferred_imports import deferring
 
 
@@ -26,12 +25,3 @@ def test_a_module_that_is_loaded_stays_and_a_missing_one_still_fails():
         assert sys.modules["os"] is os
         with pytest.raises(ImportError):
             from no_such_package import part  # noqa: F401
-
-
-@pytest.mark.parametrize("own", ["--xla_dump_to=a", "--xla_backend_extra_options=mine"])
-def test_the_users_own_xla_flags_stay(monkeypatch, own):
-    monkeypatch.setenv("XLA_FLAGS", own)
-    prefer_quick_compiling()
-    prefer_quick_compiling()
-    flags = os.environ["XLA_FLAGS"]
-    assert flags.split()[0] == own and flags.count("--xla_backend_extra_options") == 1

@@ -17,7 +17,6 @@ from tfrl.programs import cache
 from tfrl.programs.convolutions import rewrite_convolutions
 from tfrl.programs.definitions import Definition, compiling_caller, definitions_of
 from tfrl.programs.products import rewrite_products
-from tfrl.programs.xla_options import prefer_quick_compiling
 
 # A large update takes about a thousand. Without one, XLA ends the process.
 _MIN_FREE_MAPS = 3000
@@ -26,8 +25,6 @@ _OWN_STATE = {"seed2", "token", "shared_name"}
 _LOCK = threading.Lock()
 _DEFINED: set[str] = set()
 _COMPILED: set[str] = set()
-# Now, because XLA may read its flags as soon as TensorFlow runs anything.
-prefer_quick_compiling()
 
 
 class Program:

@@ -11,7 +11,6 @@ from tfrl.configs.runtime import ONEDNN, THREADS, runtime_variables
 from tfrl.configs.sizes import LARGE, task_size
 from tfrl.console import STDERR, redirected, without_tensorflow_noise
 from tfrl.programs import cache
-from tfrl.programs.xla_options import prefer_quick_compiling
 from tfrl.runs.deferred_imports import deferring
 
 if TYPE_CHECKING:
@@ -38,7 +37,6 @@ def choose_kernels(plan: "Plan") -> None:
 def load_tensorflow() -> None:
     """Imports TensorFlow and Keras without their start-up messages, unless the import fails."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    prefer_quick_compiling()
     if "tensorflow" not in sys.modules:
         cache.turn_on()
     # The collector would walk TensorFlow's objects again and again, for seconds, and free none.
