@@ -183,3 +183,10 @@ def test_a_function_is_asked_for_again_to_resume_but_not_to_load(tmp_path):
     ):
         resume(tmp_path, 12)
     assert resume(tmp_path, 12, learning_rate=by_steps) == pytest.approx([1 / 108])
+
+
+@pytest.mark.parametrize("given", [schedules.CosineDecay(0.1, 10), lambda done: 0.1])
+def test_an_object_among_the_json_schedules_is_sent_to_its_setting(given):
+    with pytest.raises(tfrl.UsageError, match="itself as learning_rate="):
+        tfrl.A2C(CHOICE, schedules={"learning_rate": given})
+    assert tfrl.A2C(CHOICE, learning_rate=given).config.learning_rate == pytest.approx(0.1)

@@ -49,8 +49,10 @@ def call_function(name: str, function: Callable[..., Any], progress: float, step
     return plain(function(*(arguments[parameter] for parameter in parameters)))
 
 
-def rebuilt(name: str, stored: Mapping[str, Any]) -> LearningRateSchedule:
+def rebuilt(name: str, stored: Any) -> LearningRateSchedule:
     """The Keras schedule of an entry of `schedules`."""
+    if not isinstance(stored, Mapping):
+        raise UsageError(f"schedules holds JSON. Give a schedule or a function itself as {name}=.")
     if "code" in stored:
         raise UsageError(
             f"The run used your own {name}, {stored['code']}, and tfrl imports nothing that a "
