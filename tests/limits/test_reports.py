@@ -60,6 +60,10 @@ def test_a_run_that_starts_from_another_keeps_its_limits_and_its_discount(tmp_pa
         "cost_limits": {},
         "gamma": 0.8,
     }
+    with pytest.raises(tfrl.UsageError, match="which a2c cannot. Go on with ppo"):
+        tfrl.train("a2c", Hurry, init_from=tmp_path, steps=10)
+    model = tfrl.load(tmp_path).model
+    assert tfrl.train("a2c", Hurry, model=model, steps=10, run_eagerly=True).agent.model is model
 
 
 def test_the_best_policy_is_the_best_within_the_limits(caplog):

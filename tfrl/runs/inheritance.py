@@ -63,6 +63,12 @@ def inherited_settings(
     if learns_from != "env":
         # Only episodes of the policy itself show what it costs.
         inherited.pop("cost_limits", None)
+    elif theirs.get("cost_limits") and "cost_limits" not in fields:
+        raise UsageError(
+            f"{parent} keeps cost_limits, which {algorithm.name} cannot. Go on with "
+            f"{stored['algorithm']}. To drop the limits, give model=tfrl.load(RUN).model in place "
+            "of init_from."
+        )
     # A preset's other settings were tuned for its discount.
     inherited |= {"gamma": preset["gamma"]} if "gamma" in preset else {}
     return inherited | {"log_std_init": log_std if "env" in config.learns_from else None} | fixed
