@@ -6,7 +6,8 @@
 tfrl runs `tfrl train` with no preset, and the peers have their tuned settings. Each run is a new
 process with empty caches. For each seed all take their turn, and evaluate as often on the same 20
 start states. A result is appended to time_to_score.jsonl at once, and runs that are there are
-skipped, so the command can be stopped and repeated. Run it on an idle machine.
+skipped, so the command can be stopped and repeated. Whoever has missed the score with most of the
+seeds is spared the rest, which could not change the median. Run it on an idle machine.
 """
 
 import argparse
@@ -109,10 +110,11 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path(__file__).with_suffix(".jsonl"))
     parser.add_argument("--table", action="store_true", help="print the results; run nothing")
     flags = parser.parse_args()
+    seeds = [int(seed) for seed in flags.seeds.split(",")]
     runs = [
-        (task, f"{library}/{algorithm}", int(seed))
+        (task, f"{library}/{algorithm}", seed)
         for task in TASKS
-        for seed in flags.seeds.split(",")
+        for seed in seeds
         for library, algorithm in TASKS[task].contenders()
         if matches(task, flags.tasks) and matches(f"{library}/{algorithm}", flags.who)
     ]
@@ -123,9 +125,12 @@ def main() -> None:
     runs = [] if flags.table else [run for run in runs if run not in done]
     if not flags.peers.exists() and any(not who.startswith("tfrl/") for _, who, _ in runs):
         parser.error(f"{flags.peers} does not exist; run benchmarks/install_peers.sh")
-    for run in runs:
-        append(flags.results, result := measure(*run, flags.peers.absolute()))
-        print(*run, result["seconds"], flush=True)
+    for task, who, seed in runs:
+        own = [x for x in read_results(flags.results) if (x["task"], x["who"]) == (task, who)]
+        if sum(x["seconds"] is None and x["seed"] in seeds for x in own) > len(seeds) / 2:
+            continue
+        append(flags.results, result := measure(task, who, seed, flags.peers.absolute()))
+        print(task, who, seed, result["seconds"], flush=True)
     print(table(read_results(flags.results)))
 
 
