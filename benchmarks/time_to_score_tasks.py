@@ -57,10 +57,10 @@ TASKS = {
     "Acrobot-v1": Task(-100, 2500, 300, {"dqn": {}, "ppo": {}}, {"dqn": _DQN, "ppo": _PPO_ACROBOT}),
     "CartPole-v1": Task(500, 2500, 300, {"ppo": {}}, {"ppo": _PPO_CARTPOLE}),
     "LunarLander-v3": Task(
-        200, 10_000, 900, {"dqn": _LONGER, "ppo": _MILLION}, {"dqn": _DQN, "ppo": _PPO_LANDER}
+        200, 10_000, 200, {"dqn": _LONGER, "ppo": _MILLION}, {"dqn": _DQN, "ppo": _PPO_LANDER}
     ),
     "Hopper-v5": Task(
-        2500, 10_000, 3600, {"crossq": _LONGER, "ppo": _MILLION}, _MUJOCO | {"ppo": _PPO_HOPPER}
+        2500, 10_000, 240, {"crossq": _LONGER, "ppo": _MILLION}, _MUJOCO | {"ppo": _PPO_HOPPER}
     ),
-    "HalfCheetah-v5": Task(6000, 10_000, 3600, {"crossq": _LONGER}, _MUJOCO),
+    "HalfCheetah-v5": Task(6000, 10_000, 400, {"crossq": _LONGER}, _MUJOCO),
 }
