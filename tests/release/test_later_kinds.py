@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 import tfrl
@@ -26,9 +27,17 @@ def test_a_run_loads_and_goes_on(version, name, tmp_path):
     # for pooling critics.
     changed = ("hindsight", "pointer", "team", "self_play", "discrete_critics")
     goes_on_alike = version > 2 or name not in changed
+    recorded = read_record(version, name)
+    if name == "renormalized":
+        # A shift before a batch normalisation has no gradient. Adam moves it by rounding errors,
+        # which differ between processors and are far below the other weights' steps of 1e-2.
+        for label, change in list(recorded["weight_changes"].items()):
+            if 0 < np.abs(change).max() < 1e-4:
+                assert np.abs(seen["weight_changes"][label]).max() < 1e-3, label
+                del recorded["weight_changes"][label]
     for aspect in ("loaded", "weight_changes", "finished")[: 3 if goes_on_alike else 1]:
-        assert_as_recorded(seen, read_record(version, name), aspect)
-    assert seen["finished"]["steps"] == read_record(version, name)["finished"]["steps"]
+        assert_as_recorded(seen, recorded, aspect)
+    assert seen["finished"]["steps"] == recorded["finished"]["steps"]
 
 
 @each_version
