@@ -8,8 +8,12 @@ from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-# Most tests compile for longer than they compute. An empty XLA_FLAGS tests the optimised code.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Most tests compile for longer than they compute. An empty XLA_FLAGS tests the code that users get.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_backend_extra_options="
+    "xla_cpu_disable_new_fusion_emitters=1,xla_cpu_disable_loop_unrolling=1",
+)
 
 settings.register_profile(
     "seeded",
