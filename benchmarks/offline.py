@@ -3,7 +3,7 @@
 python benchmarks/offline.py [--cases=acrobot,hopper-iql] [--seeds=0,1,2]
 
 Held-out episodes pick the best checkpoint; the environment is used only for the final scores, on
-100 episodes seeded from 10000 on. The Pendulum log is made here, by a half-trained, noisy TD3,
+100 episodes seeded from 10000 on. The Pendulum log is made here, by a briefly trained, noisy TD3,
 and so is the Hopper log.
 """
 
